@@ -19,8 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "armature", "clang-tidy")
-# The compiler has its own say on warnings, and clang does not know all of GCC's.
-CLANG_TIDY = ["clang-tidy", "--quiet", "--extra-arg=-w", "--extra-arg=-Wno-ignored-optimization-argument"]
+# The compiler has its own say on warnings, and clang does not know all of GCC's. Only clang checks lock annotations.
+CLANG_TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-everything", "--extra-arg=-Wthread-safety"]
 
 
 @dataclass
