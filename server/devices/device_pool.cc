@@ -51,7 +51,7 @@ DevicePool::DevicePool(const Options& options, const std::vector<Device>& device
     log.Write(Severity::kInfo, "device_found", device.device.description(),
               {{"device", device.name}, {"lanes", std::to_string(device.lanes)}});
   }
-  budget.SetReclaimer([this] {
+  arenas_.emplace(budget, [this] {
     for (Lane& lane : lanes_) lane.ReleaseMemory();
   });
 }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -50,6 +51,7 @@ class DevicePool {
   std::deque<PoolDevice> devices_;
   std::deque<Lane> lanes_;
   std::vector<int> lane_devices_;
+  std::optional<Reclaimer> arenas_;
   std::deque<Qualifier> qualifiers_;
 };
 

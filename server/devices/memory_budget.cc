@@ -47,19 +47,36 @@ bool MemoryBudget::TryTake(size_t bytes) {
   return true;
 }
 
+bool MemoryBudget::ReclaimAndTake(size_t bytes) {
+  if (bytes > limit_) return false;
+  const MutexLock lock(reclaimers_mutex_);
+  for (const std::function<void()>& reclaim : reclaimers_) {
+    reclaim();
+    if (TryTake(bytes)) return true;
+  }
+  return false;
+}
+
+Reclaimer::Reclaimer(MemoryBudget& budget, std::function<void()> reclaim) : budget_(budget) {
+  const MutexLock lock(budget_.reclaimers_mutex_);
+  entry_ = budget_.reclaimers_.insert(budget_.reclaimers_.end(), std::move(reclaim));
+}
+
+Reclaimer::~Reclaimer() {
+  const MutexLock lock(budget_.reclaimers_mutex_);
+  budget_.reclaimers_.erase(entry_);
+}
+
 absl::Status Reservation::Resize(size_t bytes) {
   if (bytes <= bytes_) {
     Set(bytes);
     return absl::OkStatus();
   }
   const size_t more = bytes - bytes_;
-  if (!budget_->TryTake(more)) {
-    if (more <= budget_->limit()) budget_->reclaim_();
-    if (!budget_->TryTake(more)) {
-      return absl::ResourceExhaustedError(absl::StrCat("needs ", more, " bytes, but the memory budget of ",
-                                                       budget_->limit(), " (--memory-budget-bytes) has ",
-                                                       budget_->available(), " left"));
-    }
+  if (!budget_->TryTake(more) && !budget_->ReclaimAndTake(more)) {
+    return absl::ResourceExhaustedError(absl::StrCat("needs ", more, " bytes, but the memory budget of ",
+                                                     budget_->limit(), " (--memory-budget-bytes) has ",
+                                                     budget_->available(), " left"));
   }
   bytes_ = bytes;
   return absl::OkStatus();

@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <list>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature::server {
 
@@ -19,21 +21,34 @@ class MemoryBudget {
  public:
   explicit MemoryBudget(size_t limit) : limit_(limit) {}
 
-  // `reclaim` frees what can be rebuilt. It is called, from any thread, before a reservation is refused. Set it before
-  // other threads use the budget.
-  void SetReclaimer(std::function<void()> reclaim) { reclaim_ = std::move(reclaim); }
-
   size_t limit() const { return limit_; }
   size_t reserved() const { return reserved_; }
   size_t available() const;
 
  private:
+  friend class Reclaimer;
   friend class Reservation;
   bool TryTake(size_t bytes);
+  bool ReclaimAndTake(size_t bytes);
 
   const size_t limit_;
   std::atomic<size_t> reserved_ = 0;
-  std::function<void()> reclaim_ = [] {};
+  Mutex reclaimers_mutex_;
+  std::list<std::function<void()>> reclaimers_ ABSL_GUARDED_BY(reclaimers_mutex_);
+};
+
+// While it lives, `reclaim` is called from any thread before a reservation is refused, to free what can be rebuilt.
+// Older reclaimers are asked first, and later ones only if that was not enough. `reclaim` must reserve nothing.
+class Reclaimer {
+ public:
+  Reclaimer(MemoryBudget& budget, std::function<void()> reclaim);
+  Reclaimer(const Reclaimer&) = delete;
+  Reclaimer& operator=(const Reclaimer&) = delete;
+  ~Reclaimer();
+
+ private:
+  MemoryBudget& budget_;
+  std::list<std::function<void()>>::iterator entry_;
 };
 
 // A share of the budget, given back on destruction. One thread at a time.

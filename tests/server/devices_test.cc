@@ -17,7 +17,7 @@ TEST(MemoryBudget, ReclaimsBeforeItRefuses) {
   MemoryBudget budget(100);
   Reservation cache(budget);
   Reservation model(budget);
-  budget.SetReclaimer([&] { cache.Set(0); });
+  const Reclaimer reclaimer(budget, [&] { cache.Set(0); });
   EXPECT_TRUE(IsOk(cache.Resize(60)));
   EXPECT_TRUE(IsOk(model.Resize(70)));
   EXPECT_EQ(cache.bytes(), 0);
