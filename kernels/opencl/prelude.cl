@@ -1,7 +1,8 @@
 // What every program starts with: tensor arguments and index arithmetic.
 #include "params.h"
 
-#define INLINE static inline __attribute__((always_inline))
+// Not always_inline: Mesa 25.0 miscompiles a struct that is passed by value to such a function.
+#define INLINE static inline
 #define UNROLL _Pragma("unroll")
 
 // A tensor is passed as a buffer and an offset in bytes, which spares sub-buffers and their alignment rules.
