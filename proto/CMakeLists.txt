@@ -22,6 +22,6 @@ add_custom_command(
 armature_library(proto SOURCES ${sources} PUBLIC PkgConfig::Grpc PkgConfig::Protobuf)
 target_include_directories(armature_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 # Stubs are thin wrappers round many templates: -O2 would double their compile time and gain nothing.
-target_compile_options(armature_proto PRIVATE -O1)
+target_compile_options(armature_proto PRIVATE $<$<CONFIG:Release>:-O1>)
 # protoc gives its tables the same names in every file.
 set_target_properties(armature_proto PROPERTIES UNITY_BUILD OFF)

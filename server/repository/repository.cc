@@ -75,6 +75,11 @@ bool Repository::ready() const {
   return ready_;
 }
 
+bool Repository::complete() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::none_of(entries_, [](const auto& named) { return named.second.versions.empty(); });
+}
+
 void Repository::Stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;

@@ -42,6 +42,8 @@ class Repository {
   void Start();
   // Whether the first round of loading is over, whatever came of it.
   bool ready() const;
+  // Whether every model that should be served has a ready version.
+  bool complete() const;
   // Loads nothing further.
   void Stop();
 
