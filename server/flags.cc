@@ -64,6 +64,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
       ->check(CLI::Range(0.01, kDaySeconds));
   app.add_option("--load-model", flags.repository.load_at_start,
                  "In explicit mode, a model to load at the start, or *");
+  app.add_flag("--strict-readiness", flags.strict_readiness,
+               "Not ready while a model that should be served has no ready version");
 
   app.add_option("--host", flags.host, "The address to listen on");
   app.add_option("--grpc-port", flags.grpc_port, "0 takes a free port")->check(port);

@@ -20,6 +20,7 @@ struct Flags {
   int metrics_port = 8002;
   std::string grpc_socket;
   bool allow_shared_memory = false;
+  bool strict_readiness = false;
 
   size_t max_queue_size = 256;
   size_t max_request_bytes = 256 << 20;

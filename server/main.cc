@@ -80,6 +80,7 @@ absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
   Service service({.max_request_bytes = std::min(flags.max_request_bytes, budget.limit()),
                    .max_picture_pixels = flags.max_picture_pixels,
                    .allow_shared_memory = flags.allow_shared_memory,
+                   .strict_readiness = flags.strict_readiness,
                    .token = token},
                   facilities, repository);
 

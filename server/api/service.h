@@ -20,6 +20,7 @@ class Service {
     size_t max_request_bytes = 0;
     int64_t max_picture_pixels = 0;
     bool allow_shared_memory = false;
+    bool strict_readiness = false;
     std::string token;  // Empty lets everyone in.
   };
 
@@ -31,7 +32,9 @@ class Service {
   // The first turns readiness off. The second also refuses new work.
   void Withdraw() { withdrawn_ = true; }
   void Stop() { withdrawn_ = stopping_ = true; }
-  bool ready() const { return !withdrawn_ && repository_.ready(); }
+  bool ready() const {
+    return !withdrawn_ && repository_.ready() && (!options_.strict_readiness || repository_.complete());
+  }
   bool stopping() const { return stopping_; }
 
   // From the value of an Authorization header. Health checks need none.

@@ -1,44 +1,42 @@
-// A thread that runs tasks in turn, for work that would hold up a network thread.
+// Threads for work that would hold up a network thread. A small task does not wait for large ones.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
+#include <set>
 #include <thread>
-#include <utility>
+#include <vector>
+
+#include "engine/tensor/mutex.h"
 
 namespace armature::server {
 
 class WorkQueue {
  public:
+  // Tasks start in order, `width` at a time. Up to `spare` more may pass them, if much smaller than all that run.
+  explicit WorkQueue(int width = 1, int spare = 0);
   // Runs the tasks that are left.
-  ~WorkQueue() {
-    Post(nullptr);
-    thread_.join();
-  }
+  ~WorkQueue();
 
-  void Post(std::function<void()> task) {
-    const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-    posted_.notify_one();
-  }
+  // `bytes` is how much the task reads or writes.
+  void Post(std::function<void()> run, size_t bytes = 0);
 
  private:
-  std::function<void()> Next() {
-    std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return !tasks_.empty(); });
-    std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    return task;
-  }
+  struct Task {
+    std::function<void()> run;
+    size_t bytes;
+  };
 
-  std::mutex mutex_;
-  std::condition_variable posted_;
-  std::deque<std::function<void()>> tasks_;
-  std::thread thread_{[this] {
-    while (const std::function<void()> task = Next()) task();
-  }};
+  void Work();
+  std::deque<Task>::iterator FirstThatMayStart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const size_t width_;
+  Mutex mutex_;
+  Condition changed_;
+  std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  std::multiset<size_t> running_bytes_ ABSL_GUARDED_BY(mutex_);
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace armature::server

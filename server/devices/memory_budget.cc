@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <fstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "server/devices/heap.h"
 
 namespace armature::server {
 namespace {
@@ -39,22 +41,39 @@ size_t DefaultMemoryBudget(const std::filesystem::path& root) {
 
 size_t MemoryBudget::available() const { return limit_ - std::min(limit_, reserved()); }
 
-bool MemoryBudget::TryTake(size_t bytes) {
+bool MemoryBudget::in_demand() const { return last_demand_.load() > Clock::now() - std::chrono::seconds(1); }
+
+bool MemoryBudget::TryTake(size_t bytes, size_t spare) {
+  const size_t limit = limit_ - spare;
   size_t before = reserved_;
   do {
-    if (bytes > limit_ || before > limit_ - bytes) return false;
+    if (bytes > limit || before > limit - bytes) return false;
   } while (!reserved_.compare_exchange_weak(before, before + bytes));
+
+  // What others gave back may still lie in the heap, in pieces that will not serve for this.
+  constexpr size_t kSlight = 16 << 10;
+  if (bytes > kSlight && (taken_since_heap_check_ += bytes) > limit_ / 32) {
+    taken_since_heap_check_ = 0;
+    TrimHeapIfOver(limit_ - bytes);
+  }
   return true;
 }
 
-bool MemoryBudget::ReclaimAndTake(size_t bytes) {
-  if (bytes > limit_) return false;
+bool MemoryBudget::ReclaimAndTake(size_t bytes, size_t spare) {
+  if (TryTake(bytes, spare)) return true;
+  if (bytes > limit_ - spare) return false;
+  NoteDemand();
   const MutexLock lock(reclaimers_mutex_);
   for (const std::function<void()>& reclaim : reclaimers_) {
     reclaim();
-    if (TryTake(bytes)) return true;
+    if (TryTake(bytes, spare)) return true;
   }
   return false;
+}
+
+absl::Status MemoryBudget::Refusal(absl::StatusCode code, size_t bytes) const {
+  return {code, absl::StrCat("needs ", bytes, " bytes, but the memory budget of ", limit_,
+                             " (--memory-budget-bytes) has ", available(), " left")};
 }
 
 Reclaimer::Reclaimer(MemoryBudget& budget, std::function<void()> reclaim) : budget_(budget) {
@@ -67,18 +86,41 @@ Reclaimer::~Reclaimer() {
   budget_.reclaimers_.erase(entry_);
 }
 
-absl::Status Reservation::Resize(size_t bytes) {
+bool Reservation::TryResize(size_t bytes, size_t spare) {
   if (bytes <= bytes_) {
     Set(bytes);
-    return absl::OkStatus();
+  } else if (budget_->ReclaimAndTake(bytes - bytes_, spare)) {
+    bytes_ = bytes;
   }
-  const size_t more = bytes - bytes_;
-  if (!budget_->TryTake(more) && !budget_->ReclaimAndTake(more)) {
-    return absl::ResourceExhaustedError(absl::StrCat("needs ", more, " bytes, but the memory budget of ",
-                                                     budget_->limit(), " (--memory-budget-bytes) has ",
-                                                     budget_->available(), " left"));
+  return bytes_ == bytes;
+}
+
+absl::Status Reservation::Resize(size_t bytes) {
+  if (TryResize(bytes, 0)) return absl::OkStatus();
+  return budget_->Refusal(absl::StatusCode::kResourceExhausted, bytes - bytes_);
+}
+
+absl::Status Reservation::ResizeOrRetry(size_t bytes) {
+  const size_t limit = budget_->limit();
+  const size_t spare = budget_->IsLarge(bytes) ? limit / 32 : 0;
+  if (TryResize(bytes, spare)) return absl::OkStatus();
+  return budget_->Refusal(bytes <= limit / 2 ? absl::StatusCode::kUnavailable : absl::StatusCode::kResourceExhausted,
+                          bytes - bytes_ + spare);
+}
+
+absl::Status Reservation::GrowOrWait(size_t bytes, Time deadline) {
+  // Looking again and again spares every release a notification. Caches are left alone most of the times.
+  constexpr std::chrono::milliseconds kPause(5);
+  constexpr int kLooksPerReclaim = 50;
+  if (bytes > budget_->limit() - std::min(bytes_, budget_->limit())) {
+    return budget_->Refusal(absl::StatusCode::kResourceExhausted, bytes);
   }
-  bytes_ = bytes;
+  for (int look = 0; bytes > 0; ++look) {
+    if (look % kLooksPerReclaim == 0 ? budget_->ReclaimAndTake(bytes) : budget_->TryTake(bytes)) break;
+    if (Clock::now() >= deadline) return budget_->Refusal(absl::StatusCode::kUnavailable, bytes);
+    std::this_thread::sleep_for(kPause);
+  }
+  bytes_ += bytes;
   return absl::OkStatus();
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "engine/tensor/mutex.h"
+#include "server/telemetry/clock.h"
 
 namespace armature::server {
 
@@ -24,15 +25,25 @@ class MemoryBudget {
   size_t limit() const { return limit_; }
   size_t reserved() const { return reserved_; }
   size_t available() const;
+  // Whether a few dozen shares of this size would crowd out everything else.
+  bool IsLarge(size_t bytes) const { return bytes > limit_ / 128; }
+
+  // Whether somebody lacked memory within the last second. A client that has stalled then loses what it holds.
+  bool in_demand() const;
+  void NoteDemand() { last_demand_ = Clock::now(); }
 
  private:
   friend class Reclaimer;
   friend class Reservation;
-  bool TryTake(size_t bytes);
-  bool ReclaimAndTake(size_t bytes);
+  // Both leave `spare` bytes free.
+  bool TryTake(size_t bytes, size_t spare = 0);
+  bool ReclaimAndTake(size_t bytes, size_t spare = 0);
+  absl::Status Refusal(absl::StatusCode code, size_t bytes) const;
 
   const size_t limit_;
   std::atomic<size_t> reserved_ = 0;
+  std::atomic<size_t> taken_since_heap_check_ = 0;
+  std::atomic<Time> last_demand_ = Time::min();
   Mutex reclaimers_mutex_;
   std::list<std::function<void()>> reclaimers_ ABSL_GUARDED_BY(reclaimers_mutex_);
 };
@@ -61,12 +72,19 @@ class Reservation {
   // Changes the share to `bytes`, or fails with RESOURCE_EXHAUSTED and leaves it.
   absl::Status Resize(size_t bytes);
   absl::Status Grow(size_t bytes) { return Resize(bytes_ + bytes); }
+  // For bytes on their way from or to a client. A large share leaves room for small requests, and the failure is
+  // UNAVAILABLE if the share is no more than half the budget, as others' memory will come free.
+  absl::Status ResizeOrRetry(size_t bytes);
+  // Blocks while others hold the memory. UNAVAILABLE at `deadline`; RESOURCE_EXHAUSTED at once if it can never fit.
+  absl::Status GrowOrWait(size_t bytes, Time deadline);
   // Records memory that is already taken, even if that overdraws the budget.
   void Set(size_t bytes);
 
   size_t bytes() const { return bytes_; }
 
  private:
+  bool TryResize(size_t bytes, size_t spare);
+
   MemoryBudget* budget_;
   size_t bytes_ = 0;
 };

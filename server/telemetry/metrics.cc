@@ -8,8 +8,12 @@ Metrics::Metrics(const Log& log, std::function<void(Scrape&)> collect_more)
     : log_(log), collect_more_(std::move(collect_more)) {}
 
 std::shared_ptr<ModelStats> Metrics::ForModel(const std::string& model, const std::string& version) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(models_, [](const auto& entry) { return entry.second.expired(); });
+  const MutexLock lock(mutex_);
+  // A sweep at every call would make loading many models quadratic.
+  if (models_.size() > 2 * models_after_sweep_) {
+    std::erase_if(models_, [](const auto& entry) { return entry.second.expired(); });
+    models_after_sweep_ = models_.size();
+  }
   std::weak_ptr<ModelStats>& known = models_[{model, version}];
   std::shared_ptr<ModelStats> stats = known.lock();
   if (stats == nullptr) known = stats = std::make_shared<ModelStats>(model, version);
@@ -17,14 +21,14 @@ std::shared_ptr<ModelStats> Metrics::ForModel(const std::string& model, const st
 }
 
 void Metrics::RecordUnroutedRequest(absl::StatusCode code) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++unrouted_[code];
 }
 
 std::string Metrics::ToText() {
   Scrape scrape;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [key, known] : models_) {
       if (const std::shared_ptr<ModelStats> stats = known.lock()) stats->Collect(scrape);
     }

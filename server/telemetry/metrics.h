@@ -4,11 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "engine/tensor/mutex.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/model_stats.h"
 #include "server/telemetry/scrape.h"
@@ -31,9 +31,10 @@ class Metrics {
   const Log& log_;
   const std::function<void(Scrape&)> collect_more_;
 
-  std::mutex mutex_;
-  std::map<std::pair<std::string, std::string>, std::weak_ptr<ModelStats>> models_;
-  std::map<absl::StatusCode, uint64_t> unrouted_;
+  Mutex mutex_;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<ModelStats>> models_ ABSL_GUARDED_BY(mutex_);
+  size_t models_after_sweep_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<absl::StatusCode, uint64_t> unrouted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature::server

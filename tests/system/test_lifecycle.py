@@ -9,6 +9,7 @@ import pytest
 from processes import wait_for
 from system import clients
 from system.clients import SOAK, Refusal, adder, connect, infer, install, onnx, random_array, tensors
+from system.serving import fetch
 
 X = random_array(1, 3)
 FAST_POLL = "--repository-poll-secs=0.02"
@@ -39,6 +40,32 @@ def test_a_bad_model_fails_alone_and_says_why(folder, serve):
     assert amount_added(server) == 1
     with pytest.raises(Refusal, match="UNAVAILABLE.*line 2"):
         amount_added(server, "typo")
+
+
+def readiness(server):
+    """What gRPC, its health service and both HTTP ports say, which must be the same."""
+    with connect(server) as client, clients.grpc.insecure_channel(server.grpc) as channel:
+        answers = {client.is_server_ready(), channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"}
+    answers |= {fetch(f"http://{address}/v2/health/ready")[0] == 200 for address in (server.http, server.metrics)}
+    assert len(answers) == 1
+    return answers.pop()
+
+
+def test_strict_readiness_needs_a_version_of_every_model(folder, serve):
+    install(folder, "add", adder())
+    install(folder, "cut", adder()[:40])
+    strict, lenient = serve(FAST_POLL, "--strict-readiness"), serve(FAST_POLL)
+    assert readiness(lenient) and not readiness(strict)
+    assert amount_added(strict) == 1 and strict.rest("/v2/health/live")[0] == 200
+    install(folder, "cut", adder())
+    wait_for(lambda: readiness(strict))
+    install(folder, "cut", adder()[:40], version=2)
+    await_failures(strict, 2)
+    assert readiness(strict)
+    install(folder, "late", adder()[:40])
+    wait_for(lambda: not readiness(strict))
+    shutil.rmtree(folder / "late")
+    wait_for(lambda: readiness(strict))
 
 
 @pytest.mark.parametrize(
