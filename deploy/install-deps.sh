@@ -7,9 +7,9 @@ declare -A groups=(
   [tools]="g++ cmake make ninja-build pkgconf protobuf-compiler protobuf-compiler-grpc flatbuffers-compiler"
   [libraries]="libabsl-dev libboost-dev libcli11-dev libcpp-httplib-dev libcpuinfo-dev libflatbuffers-dev
     libgrpc++-dev libjpeg-dev libonnx-dev libprotobuf-dev libspdlog-dev libspng-dev libssl-dev nlohmann-json3-dev
-    ocl-icd-opencl-dev opencl-clhpp-headers prometheus-cpp-dev zlib1g-dev"
+    ocl-icd-opencl-dev opencl-clhpp-headers prometheus-cpp-dev rapidjson-dev zlib1g-dev"
   [test-libraries]="libgmock-dev libgtest-dev"
-  [test]="curl openssl pocl-opencl-icd python3-numpy python3-pytest"
+  [test]="curl openssl pocl-opencl-icd python3-numpy python3-pytest python3-venv"
   [bench]="python3-venv time"
   [sanitizers]="clang libclang-rt-dev llvm"
   [sysroot]="mmdebstrap"
@@ -17,7 +17,7 @@ declare -A groups=(
   [package]="dpkg-dev file"
   [image]="buildah"
   # Apart from `test`, because on a real machine Debian starts Prometheus and HAProxy as services.
-  [ci]="ccache clang-format clang-tidy git haproxy mold oclgrind prometheus python3-venv ruby-grpc shellcheck"
+  [ci]="ccache clang-format clang-tidy git haproxy mold oclgrind prometheus ruby-grpc shellcheck"
 )
 
 list_only=false
@@ -41,6 +41,12 @@ if $list_only; then
   exit
 fi
 
+# Not `uname -m`, which names the kernel: 32-bit Raspberry Pi OS runs a 64-bit one.
+if [[ $(getconf LONG_BIT) != 64 ]]; then
+  echo "Armature needs a 64-bit system, and this one runs 32-bit programs, even if 'uname -m' says aarch64:" \
+    "install a 64-bit OS, such as Raspberry Pi OS (64-bit) or Debian for arm64." >&2
+  exit 1
+fi
 if ! command -v apt-get >/dev/null; then
   echo "This script needs Debian's apt-get. Elsewhere, install the equivalents of: ${wanted[*]}" >&2
   exit 1
