@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Configures and builds in build/ (or $ARMATURE_BUILD_DIR). Arguments go to CMake's configure step.
+# $ARMATURE_TARGETS names the targets, if not all are wanted.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${ARMATURE_BUILD_DIR:-build}
@@ -11,4 +12,5 @@ jobs=$(nproc)
 
 # Unlike -G, the variable leaves alone a folder that was configured with another generator.
 CMAKE_GENERATOR=Ninja cmake -S . -B "$build" --log-level=WARNING "$@"
-cmake --build "$build" --parallel "$jobs"
+read -ra targets <<<"${ARMATURE_TARGETS:-all}"
+cmake --build "$build" --parallel "$jobs" --target "${targets[@]}"
