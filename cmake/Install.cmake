@@ -12,21 +12,10 @@ install(FILES deploy/sample.png DESTINATION ${CMAKE_INSTALL_DATADIR}/armature CO
 install(FILES deploy/debian/armature.service DESTINATION lib/systemd/system COMPONENT runtime)
 install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/armature COMPONENT runtime)
 
-# Installs the headers, and those of the project that they include.
-function(armature_install_headers)
-  set(pending ${ARGN})
-  set(seen "")
-  while(pending)
-    list(POP_FRONT pending header)
-    if(NOT header IN_LIST seen AND EXISTS ${PROJECT_SOURCE_DIR}/${header})
-      list(APPEND seen ${header})
-      get_filename_component(folder ${header} DIRECTORY)
-      install(FILES ${header} DESTINATION ${header_folder}/${folder} COMPONENT development)
-      file(STRINGS ${PROJECT_SOURCE_DIR}/${header} includes REGEX "^#include \"")
-      list(TRANSFORM includes REPLACE "^#include \"([^\"]*)\".*" "\\1")
-      list(APPEND pending ${includes})
-    endif()
-  endwhile()
+# Installs these headers of `folder`. Each is a promise to users' programs: add one on purpose, and remove none.
+function(armature_install_headers folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  install(FILES ${ARGN} DESTINATION ${header_folder}/${folder} COMPONENT development)
 endfunction()
 
 # Installs `target` and what it depends on as the package's component `name`, whose target is Armature::NAME.
@@ -46,9 +35,16 @@ set_target_properties(armature_engine PROPERTIES ARMATURE_USES "${engine_parts}"
 armature_export(engine armature_engine)
 armature_export(client armature_client)
 
-file(GLOB frontend_headers RELATIVE ${PROJECT_SOURCE_DIR} engine/frontend/*.h)
-armature_install_headers(${frontend_headers} engine/graph/dot.h engine/graph/printers.h engine/graph/visitor.h
-                         engine/import/onnx/save.h engine/runtime/executor.h engine/tensor/status.h client/client.h)
+armature_install_headers(client client.h)
+armature_install_headers(engine/backends plan_step.h thread_pool.h)
+armature_install_headers(engine/frontend graph_builder.h layer.h layers.h stream.h weighted_layers.h weights.h)
+armature_install_headers(engine/graph constant.h dot.h graph.h printers.h visitor.h)
+armature_install_headers(engine/import/onnx save.h)
+armature_install_headers(engine/ops activation.h convert.h convolution.h descriptor.h detection.h eltwise.h enum_names.h
+                         indexing.h integer_convolution.h matmul.h movement.h normalization.h op.h pooling.h reduction.h
+                         resize.h ssd.h)
+armature_install_headers(engine/runtime device.h executor.h model.h)
+armature_install_headers(engine/tensor observer.h status.h tensor.h tensor_info.h)
 
 write_basic_package_version_file(ArmatureConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/ArmatureConfig.cmake ${PROJECT_BINARY_DIR}/ArmatureConfigVersion.cmake
@@ -64,6 +60,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Serves ONNX and TFLite models over gRPC and REST, on the CPU and OpenCL GPUs.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS mesa-opencl-icd)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/deploy/debian/postinst
                                        ${PROJECT_SOURCE_DIR}/deploy/debian/prerm)
 include(CPack)
