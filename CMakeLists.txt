@@ -1,6 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
 project(Armature VERSION 0.1.0 DESCRIPTION "An inference server for Arm edge devices" LANGUAGES C CXX)
 
+if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  message(FATAL_ERROR "Armature needs a 64-bit system, and this one builds 32-bit programs, even if `uname -m` says "
+                      "aarch64: install a 64-bit OS, such as Raspberry Pi OS (64-bit) or Debian for arm64.")
+endif()
+
 option(ARMATURE_TESTS "Build the tests" OFF)
 option(ARMATURE_FUZZ "Link the libFuzzer targets, which takes clang" OFF)
 option(ARMATURE_WERROR "Treat warnings as errors" OFF)
@@ -35,6 +40,7 @@ add_subdirectory(engine)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+add_subdirectory(deploy/container)
 include(cmake/Install.cmake)
 
 if(ARMATURE_TESTS)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ from processes import PATIENCE_SECONDS, ROOT, background, free_port, output_of, 
 from system.serving import fetch
 
 MEMORY_LIMIT = 512 << 20
+LARGEST_ARCHIVE = {"plain": 16e6, "mesa": 130e6}
+RENDER_GROUP = 993
 
 
 @dataclass
@@ -25,15 +29,16 @@ class Image:
     metrics_port: int
 
     @classmethod
-    def build(cls, arch, folder):
-        if arch not in os.environ.get("ARMATURE_TEST_IMAGES", "").split(","):
-            pytest.skip(f"needs ARMATURE_TEST_IMAGES={arch}")
-        archive = Path(output_of(ROOT / "deploy" / "container" / "build-image.sh", arch).strip())
-        assert archive.stat().st_size < 30e6
+    def build(cls, arch, variant, folder):
+        if (arch if variant == "plain" else variant) not in os.environ.get("ARMATURE_TEST_IMAGES", "").split(","):
+            pytest.skip("needs ARMATURE_TEST_IMAGES")
+        archive = Path(output_of(ROOT / "deploy" / "container" / "build-image.sh", arch, variant).strip())
+        assert archive.stat().st_size < LARGEST_ARCHIVE[variant]
         output_of("tar", "-xf", archive, "-C", folder)
         (manifest,) = json.loads((folder / "manifest.json").read_text())
         (folder / "rootfs").mkdir(mode=0o755)
-        output_of("tar", "-xf", folder / manifest["Layers"][0], "-C", folder / "rootfs")
+        for layer in manifest["Layers"]:
+            output_of("tar", "-xf", folder / layer, "-C", folder / "rootfs")
         description = json.loads((folder / manifest["Config"]).read_text())
         assert description["architecture"] == arch
         return cls(folder / "rootfs", description["config"], free_port(), free_port())
@@ -63,44 +68,89 @@ def check_looks_like_the_sample(large):
     assert max(ImageStat.Stat(difference).mean) < 2
 
 
-def write_runtime_config(image):
-    """A read-only root, no capabilities, one CPU and a memory limit, on this machine's loopback interface."""
+def write_runtime_config(image, flags, environment, capabilities):
+    """A read-only root, one CPU and a memory limit, on this machine's loopback interface."""
     output_of("runc", "spec", cwd=image.root.parent)
     path = image.root.parent / "config.json"
     spec = json.loads(path.read_text())
     uid, gid = map(int, image.config["User"].split(":"))
-    assert uid != 0
+    variables = dict(entry.split("=", 1) for entry in image.config["Env"]) | {"ARMATURE_URL": image.url} | environment
     spec["root"]["readonly"] = True
     spec["process"].update(
         terminal=False,
-        capabilities={},
+        capabilities=dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
         user={"uid": uid, "gid": gid},
-        args=image.config["Entrypoint"] + image.flags(),
-        env=[*image.config["Env"], f"ARMATURE_URL={image.url}"],
+        args=[*image.config["Entrypoint"], *image.flags(), *flags],
+        env=[f"{name}={value}" for name, value in variables.items()],
     )
+    # As Docker makes them: a volume starts as a copy of the image's folder, and a device has the host's owner and mode.
+    for volume in image.config.get("Volumes") or ():
+        copy = shutil.copytree(f"{image.root}{volume}", f"{image.root.parent}{volume}")
+        spec["mounts"].append({"destination": volume, "type": "bind", "source": copy, "options": ["bind"]})
+    null_device = {"type": "c", "major": 1, "minor": 3}
+    spec["linux"]["devices"] = [{"path": "/dev/dri/renderD128", "fileMode": 0o660, "gid": RENDER_GROUP, **null_device}]
     spec["linux"]["namespaces"].remove({"type": "network"})
     spec["linux"]["resources"].update(memory={"limit": MEMORY_LIMIT}, cpu={"quota": 100_000, "period": 100_000})
     path.write_text(json.dumps(spec))
 
 
-def test_amd64_image_serves_under_runc_within_its_limits(tmp_path):
-    image = Image.build("amd64", tmp_path)
-    write_runtime_config(image)
-    runc, name = ("runc", "--root", tmp_path / "state"), f"armature-test-{os.getpid()}"
-    with background([*runc, "run", "--bundle", tmp_path, name], tmp_path / "log") as container:
+def runc(image, command, *words):
+    """The command line for the image's one container."""
+    bundle = ("--bundle", image.root.parent) if command == "run" else ()
+    return ["runc", "--root", image.root.parent / "state", command, *bundle, f"armature-test-{os.getpid()}", *words]
+
+
+def serve_under_runc(image, flags=(), environment=None, capabilities=()):
+    """Checks that it serves as an unprivileged user and stops cleanly. Returns its metrics, its log and its groups."""
+    write_runtime_config(image, flags, environment or {}, capabilities)
+    log = image.root.parent / "log"
+    with background(runc(image, "run"), log) as container:
         try:
             metrics = image.check_serves_a_stock_client()
-            output_of(*runc, "exec", name, *image.config["Healthcheck"]["Test"][1:])
+            output_of(*runc(image, "exec", *image.config["Healthcheck"]["Test"][1:]))
+            lines = Path(f"/proc/{json.loads(output_of(*runc(image, 'state')))['pid']}/status").read_text().splitlines()
         finally:
             container.send_signal(signal.SIGTERM)
         assert container.wait(PATIENCE_SECONDS) == 0
-    budget = next(line for line in metrics.splitlines() if line.startswith("armature_memory_budget_bytes"))
-    assert float(budget.split()[1]) <= MEMORY_LIMIT
-    assert '"device":"cpu","lanes":"1"' in (tmp_path / "log").read_text()
+    status = {name: values for name, *values in map(str.split, lines)}
+    assert set(status["Uid:"] + status["Gid:"]) == {"65532"}
+    assert int(status["CapPrm:"][0], 16) == 0
+    return metrics, log.read_text(), list(map(int, status["Groups:"]))
+
+
+def value_of(metrics, name, label=""):
+    return sum(float(line.split()[-1]) for line in metrics.splitlines() if line.startswith(name) and label in line)
+
+
+def test_amd64_image_serves_under_runc_within_its_limits(tmp_path):
+    metrics, log, _groups = serve_under_runc(Image.build("amd64", "plain", tmp_path))
+    assert 0 < value_of(metrics, "armature_memory_budget_bytes") <= MEMORY_LIMIT
+    assert '"device":"cpu","lanes":"1"' in log
+
+
+def test_mesa_image_serves_on_opencl_in_the_render_nodes_group(tmp_path):
+    image = Image.build("amd64", "mesa", tmp_path)
+    assert any(entry.startswith("RUSTICL_ENABLE=panfrost") for entry in image.config["Env"])
+    metrics, log, groups = serve_under_runc(
+        image, ["--devices=opencl"], {"RUSTICL_ENABLE": "llvmpipe"}, ["CAP_SETUID", "CAP_SETGID"]
+    )
+    assert groups == [RENDER_GROUP]
+    assert "llvmpipe" in log
+    assert value_of(metrics, "armature_batch_size_count", 'device="opencl:0"') > 0
+    assert value_of(metrics, "armature_fallback_nodes") == 0
+    assert list((tmp_path / "cache").glob("armature/*.program"))
+    assert list((tmp_path / "cache").glob("mesa_shader_cache*/*"))
+
+    (tmp_path / "config.json").unlink()
+    shutil.rmtree(tmp_path / "cache")
+    write_runtime_config(image, [], {}, capabilities=[])
+    refused = subprocess.run(runc(image, "run"), capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
+    assert refused.returncode == 1
+    assert "cannot leave root" in refused.stderr
 
 
 def test_arm64_image_serves_with_neon_under_emulation(tmp_path):
-    image = Image.build("arm64", tmp_path)
+    image = Image.build("arm64", "plain", tmp_path)
     server = image.root / image.config["Entrypoint"][0].lstrip("/")
     emulator = ("qemu-aarch64", "-cpu", "cortex-a72", "-L", image.root)
     with background([*emulator, server, f"--model-repository={image.root}/models", *image.flags()], tmp_path / "log"):

@@ -1,0 +1,1 @@
+armature_program(as-gpu-user SOURCES as_gpu_user.cc)
