@@ -1,25 +1,34 @@
 #include "engine/runtime/device.h"
 
+#include <algorithm>
 #include <cstdlib>
-#include <map>
-#include <mutex>
+#include <utility>
 
 #include "engine/backends/cpu/cpu_backend.h"
+#include "engine/backends/cpu/machine.h"
 #include "engine/backends/reference/reference_backend.h"
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/status.h"
 
 namespace armature {
 
+absl::StatusOr<Device> Device::Cpu() { return CpuFor(HostCoreKinds().front()); }
+
 // Plans are cached by backend, so every handle to one device holds the same backends.
-absl::StatusOr<Device> Device::Cpu() {
-  static std::mutex mutex;
-  static std::map<std::string, std::shared_ptr<Backend>> by_instruction_set;
+absl::StatusOr<Device> Device::CpuFor(const CoreKind& kind) {
+  static struct {
+    Mutex mutex;
+    std::vector<std::pair<cpu::Machine, std::shared_ptr<Backend>>> backends ABSL_GUARDED_BY(mutex);
+  } made;
   const char* cap = std::getenv("ARMATURE_ISA");
-  const absl::StatusOr<std::shared_ptr<Backend>> made = cpu::MakeBackend(cap != nullptr ? cap : "");
-  if (!made.ok()) return Within("ARMATURE_ISA", made.status());
-  const std::lock_guard lock(mutex);
-  const std::shared_ptr<Backend>& backend = by_instruction_set.try_emplace((*made)->description(), *made).first->second;
-  return Device(Kind::kCpu, {backend, Reference().backends()[0]});
+  const absl::StatusOr<cpu::Machine> machine = cpu::BestMachine(cap != nullptr ? cap : "", kind);
+  if (!machine.ok()) return Within("ARMATURE_ISA", machine.status());
+  const MutexLock lock(made.mutex);
+  auto known = std::ranges::find_if(made.backends, [&](const auto& entry) { return entry.first == *machine; });
+  if (known == made.backends.end()) known = made.backends.emplace(known, *machine, cpu::MakeBackend(*machine));
+  Device device(Kind::kCpu, {known->second, Reference().backends()[0]});
+  device.has_half_precision_ = machine->halves != nullptr;
+  return device;
 }
 
 Device Device::Reference() {

@@ -13,6 +13,7 @@
 namespace armature {
 
 class Backend;
+struct CoreKind;
 
 struct OpenClOptions {
   // Also accept OpenCL devices that are not GPUs, such as PoCL's.
@@ -41,14 +42,19 @@ class Device {
   std::string name() const;
   // The instruction set ("neon", "avx2", ...) or the OpenCL device's own name.
   std::string description() const;
+  // Whether ModelOptions::half_precision has any effect here.
+  bool has_half_precision() const { return has_half_precision_; }
 
-  // For the engine's own use: the backends that are asked for each node, in order.
+  // For the engine's own use: the CPU with tiles for another kind of core than the fastest, and the backends that are
+  // asked for each node, in order.
+  static absl::StatusOr<Device> CpuFor(const CoreKind& kind);
   const std::vector<std::shared_ptr<Backend>>& backends() const { return backends_; }
 
  private:
   Device(Kind kind, std::vector<std::shared_ptr<Backend>> backends) : kind_(kind), backends_(std::move(backends)) {}
 
   Kind kind_;
+  bool has_half_precision_ = kind_ == Kind::kOpenCl;
   std::vector<std::shared_ptr<Backend>> backends_;
 };
 

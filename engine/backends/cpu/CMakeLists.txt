@@ -1,2 +1,1 @@
-pkg_check_modules(cpuinfo REQUIRED IMPORTED_TARGET GLOBAL libcpuinfo)
-armature_library(cpu PUBLIC armature_backends PRIVATE armature_kernels armature_reference PkgConfig::cpuinfo)
+armature_library(cpu PUBLIC armature_backends PRIVATE armature_kernels armature_reference)

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "engine/backends/cpu/compose.h"
 #include "engine/backends/cpu/half_precision.h"
 #include "engine/backends/cpu/kernel_table.h"
@@ -34,17 +33,6 @@ class CpuBackend final : public Backend {
  private:
   Machine machine_;
 };
-
-absl::StatusOr<Machine> BestMachine(const std::string& cap) {
-  const std::vector<std::string> known = KnownIsas();
-  const auto limit = cap.empty() ? known.end() - 1 : std::ranges::find(known, cap);
-  if (limit == known.end()) {
-    return Invalid("unknown instruction set \"", cap, "\"; expected one of ", absl::StrJoin(known, ", "));
-  }
-  std::vector<Machine> machines = AvailableMachines();
-  while (std::ranges::find(known, machines.back().isa) > limit) machines.pop_back();
-  return machines.back();
-}
 
 }  // namespace
 

@@ -1,10 +1,11 @@
 #include "engine/backends/cpu/machine.h"
 
-#include <cpuinfo.h>
 #include <sys/auxv.h>
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
+#include "engine/tensor/status.h"
 #include "kernels/cpu/integer_kernels.h"
 
 namespace armature::cpu {
@@ -20,14 +21,13 @@ struct Isa {
 };
 
 #if defined(__x86_64__)
-bool HasAvx2() { return cpuinfo_initialize() && cpuinfo_has_x86_avx2() && cpuinfo_has_x86_fma3(); }
+bool HasAvx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 bool HasAvx512() {
-  return HasAvx2() && cpuinfo_has_x86_avx512f() && cpuinfo_has_x86_avx512bw() && cpuinfo_has_x86_avx512dq() &&
-         cpuinfo_has_x86_avx512vl();
+  return HasAvx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
-bool HasVnni() { return HasAvx512() && cpuinfo_has_x86_avx512vnni(); }
+bool HasVnni() { return HasAvx512() && __builtin_cpu_supports("avx512vnni"); }
 #elif defined(__aarch64__)
-// The kernel is asked, since Debian's cpuinfo does not know i8mm and goes by a list of cores for dot products.
 bool HasHalves() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDHP) != 0; }
 bool HasDotProducts() { return HasHalves() && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 bool HasI8mm() { return HasDotProducts() && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
@@ -48,13 +48,6 @@ constexpr Isa kIsas[] = {
 #endif
 };
 
-// Sizes outside the bounds are what virtual machines make up, or would give tiles too small to be worth a call.
-int64_t CoreShare(const cpuinfo_cache* cache, int64_t least, int64_t most) {
-  if (cache == nullptr) return least;
-  const uint32_t threads_per_core = std::max(1u, cpuinfo_get_processors_count() / cpuinfo_get_cores_count());
-  return std::clamp<int64_t>(cache->size / std::max(1u, cache->processor_count / threads_per_core), least, most);
-}
-
 }  // namespace
 
 std::vector<std::string> KnownIsas() {
@@ -63,18 +56,28 @@ std::vector<std::string> KnownIsas() {
   return names;
 }
 
-std::vector<Machine> AvailableMachines() {
-  // cpuinfo cannot start where a container hides /sys or /proc.
-  const bool detected = cpuinfo_initialize();
-  const int64_t l1 = CoreShare(detected ? cpuinfo_get_l1d_cache(0) : nullptr, 32 << 10, 128 << 10);
-  const int64_t l2 = CoreShare(detected ? cpuinfo_get_l2_cache(0) : nullptr, 256 << 10, 2 << 20);
+std::vector<Machine> AvailableMachines(const CoreKind& kind) {
+  // Sizes outside the bounds are what virtual machines make up, or would give tiles too small to be worth a call.
+  const int64_t l1 = std::clamp<int64_t>(kind.l1_bytes, 32 << 10, 128 << 10);
+  const int64_t l2 = std::clamp<int64_t>(kind.l2_bytes, 128 << 10, 2 << 20);
   std::vector<Machine> machines;
   for (const Isa& isa : kIsas) {
     if (isa.present == nullptr || isa.present()) {
-      machines.push_back({isa.name, isa.floats, isa.integers, l1, l2, isa.halves});
+      machines.push_back({isa.name, isa.floats, isa.integers, l1, l2, isa.halves, kind.in_order});
     }
   }
   return machines;
+}
+
+absl::StatusOr<Machine> BestMachine(const std::string& cap, const CoreKind& kind) {
+  const std::vector<std::string> known = KnownIsas();
+  const auto limit = cap.empty() ? known.end() - 1 : std::ranges::find(known, cap);
+  if (limit == known.end()) {
+    return Invalid("unknown instruction set \"", cap, "\"; expected one of ", absl::StrJoin(known, ", "));
+  }
+  std::vector<Machine> machines = AvailableMachines(kind);
+  while (std::ranges::find(known, machines.back().isa) > limit) machines.pop_back();
+  return machines.back();
 }
 
 }  // namespace armature::cpu

@@ -102,7 +102,7 @@ class RowStep final : public Step {
 
   // Each image is cut into bands of rows times slices of channels.
   struct alignas(8) Grid {
-    int32_t threads = 0;
+    uint32_t sharing = 0;  // The fingerprint of what it was chosen for.
     int16_t bands = 1;
     int16_t slices = 1;
   };
@@ -140,8 +140,9 @@ class RowStep final : public Step {
 
   Grid GridFor(const Frame& frame) const {
     Grid best = grid_.load(std::memory_order_relaxed);
-    if (best.threads == frame.threads()) return best;
-    best = {frame.threads()};
+    const Sharing& sharing = frame.sharing();
+    if (best.sharing == sharing.Fingerprint()) return best;
+    best = {sharing.Fingerprint()};
     const RowKernel::Traits& last = stages_.back().kernel->traits();
     const int64_t most = std::min<int64_t>(frame.TaskCount(TaskCycles(1, 1) * static_cast<double>(batch_)) * 2, 1024);
     double least = std::numeric_limits<double>::infinity();
@@ -150,11 +151,11 @@ class RowStep final : public Step {
         const int64_t tasks = batch_ * bands * slices;
         // Cores never finish together, and the longer a task, the longer the others wait for the last one.
         constexpr double kWait = 0.1, kCyclesToShare = 1500;
-        const double turns = static_cast<double>(DivideUp(tasks, frame.threads())) + (frame.threads() > 1 ? kWait : 0);
+        const double turns = static_cast<double>(sharing.Turns(tasks)) + (sharing.Round() > 1 ? kWait : 0);
         const double cycles = turns * TaskCycles(bands, slices) + (tasks > 1 ? kCyclesToShare : 0);
         if (cycles < least) {
           least = cycles;
-          best = {frame.threads(), static_cast<int16_t>(bands), static_cast<int16_t>(slices)};
+          best = {best.sharing, static_cast<int16_t>(bands), static_cast<int16_t>(slices)};
         }
       }
     }
@@ -200,7 +201,7 @@ class RowStep final : public Step {
   double input_bytes_ = 0;
   int64_t chunk_rows_ = 1;
   int64_t ring_bytes_ = 0;
-  // The last one worked out. It changes only when runs differ in their number of threads.
+  // The last one worked out. It changes only when runs differ in their threads, or those in their speed.
   mutable std::atomic<Grid> grid_{};
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/backends/team.h"
+
 namespace armature::cpu {
 
 char* Frame::Address(const Operand& operand) const {
@@ -25,15 +27,23 @@ char* Frame::Address(const Operand& operand) const {
   return const_cast<char*>(static_cast<const char*>(base)) + operand.offset;
 }
 
+const Sharing& Frame::sharing() const {
+  static const Sharing kAlone;
+  return context_.pool != nullptr ? context_.pool->team().sharing() : kAlone;
+}
+
 int64_t Frame::TaskCount(double cycles) const {
   // Handing out a task and moving its data between cores costs about as much as the smallest one.
   constexpr double kSmallestTask = 2000;
-  // Past this, several tasks for each thread let quick cores relieve slow ones.
+  // Past this, several tasks for each thread let the others relieve one that is held up.
   constexpr double kAmpleTask = 50000;
   constexpr double kMostPerThread = 4;
-  if (threads() == 1) return 1;
-  if (cycles < kSmallestTask * threads()) return std::max<int64_t>(1, static_cast<int64_t>(cycles / kSmallestTask));
-  return threads() * static_cast<int64_t>(std::clamp(cycles / kAmpleTask / threads(), 1.0, kMostPerThread));
+  const int threads = sharing().fast_threads();
+  // Slow cores help only where the tasks stay ample when there are enough to share unevenly.
+  if (const int64_t round = sharing().Round(); round > threads && cycles >= kAmpleTask * round) return round;
+  if (threads == 1) return 1;
+  if (cycles < kSmallestTask * threads) return std::max<int64_t>(1, static_cast<int64_t>(cycles / kSmallestTask));
+  return threads * static_cast<int64_t>(std::clamp(cycles / kAmpleTask / threads, 1.0, kMostPerThread));
 }
 
 void Frame::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t, char*)> task) const {

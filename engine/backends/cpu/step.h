@@ -13,6 +13,7 @@
 #include "engine/backends/cpu/machine.h"
 #include "engine/backends/cpu/rounding.h"
 #include "engine/backends/cpu/storage.h"
+#include "engine/backends/sharing.h"
 #include "engine/tensor/status.h"
 
 namespace armature::cpu {
@@ -29,7 +30,7 @@ class Frame {
     return {Address(operand) + first * operand.pitch, operand.pitch};
   }
 
-  int threads() const { return context_.pool != nullptr ? context_.pool->threads() : 1; }
+  const Sharing& sharing() const;
   // How many tasks are worth making of work that takes one core about so many cycles.
   int64_t TaskCount(double cycles) const;
   // Calls task(index, that thread's scratch space) for each index below `count`.

@@ -1,27 +1,19 @@
-#include "engine/backends/cpu_quota.h"
+#include "engine/host/limits.h"
 
-#include <gtest/gtest.h>
-#include <unistd.h>
-
-#include <fstream>
 #include <map>
 #include <string>
+
+#include "tests/engine/host/mock_system.h"
 
 namespace armature {
 namespace {
 
 // The limit in a file system that holds just these files under sys/fs/cgroup.
-std::optional<double> LimitWith(const std::string& memberships, std::map<std::string, std::string> files) {
-  const std::filesystem::path root = testing::TempDir() + "cgroups-" + std::to_string(getpid());
-  files["../../../proc/self/cgroup"] = memberships;
-  for (const auto& [name, text] : files) {
-    const std::filesystem::path file = (root / "sys/fs/cgroup" / name).lexically_normal();
-    std::filesystem::create_directories(file.parent_path());
-    std::ofstream(file) << text << "\n";
-  }
-  const std::optional<double> limit = CgroupCpuLimit(root);
-  std::filesystem::remove_all(root);
-  return limit;
+std::optional<double> LimitWith(const std::string& memberships, const std::map<std::string, std::string>& files) {
+  const test::MockSystem system;
+  system.Write("proc/self/cgroup", memberships);
+  for (const auto& [name, text] : files) system.Write("sys/fs/cgroup/" + name, text);
+  return CgroupCpuLimit(system.root());
 }
 
 TEST(CpuQuota, Version2TakesTheTightestOfAGroupAndItsParents) {

@@ -1,0 +1,50 @@
+// How equal tasks are shared among threads of unequal speed.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace armature {
+
+// Time is counted in turns. A fast thread ends a task in one, and any other in `pace` of them.
+struct Sharing {
+  // The threads on one kind of core.
+  struct Crew {
+    int threads = 1;
+    int pace = 1;
+  };
+  // The first has a thread and a pace of 1.
+  std::vector<Crew> crews = {{}};
+
+  int fast_threads() const;
+  // The tasks that all threads together end within so many turns.
+  int64_t TasksIn(int64_t turns) const;
+  // The fewest turns in which so many tasks end.
+  int64_t Turns(int64_t tasks) const;
+  // The fewest tasks of which every thread gets one without holding the others up.
+  int64_t Round() const;
+  // How many of `tasks` the crew starts with. Slow crews get only what the fast ones could not end as early.
+  int64_t TasksOf(int crew, int64_t tasks) const;
+  // Differs between two sharings, but for a rare coincidence. Never 0.
+  uint32_t Fingerprint() const;
+};
+
+// A crew's time for a task over a fast thread's: at first as rated, and then as measured, which follows throttling.
+class Pace {
+ public:
+  explicit Pace(double rating) : rating_(rating) { Move(0); }
+
+  void Record(double slowness);
+  // For a call in which the crew was not timed.
+  void RecordNothing();
+  int turns() const { return turns_; }
+
+ private:
+  void Move(double change);
+
+  double rating_;
+  double slowness_ = rating_;
+  int turns_ = 1;
+};
+
+}  // namespace armature

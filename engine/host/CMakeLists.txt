@@ -1,0 +1,1 @@
+armature_library(host PUBLIC absl::strings absl::span Threads::Threads)

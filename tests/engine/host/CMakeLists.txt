@@ -1,0 +1,1 @@
+armature_test(host armature_host)
