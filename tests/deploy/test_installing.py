@@ -26,8 +26,9 @@ def prefix(tmp_path_factory):
     return (folder / "first").rename(folder / "second")
 
 
-def build_consumer(component, source, prefix, folder):
-    shutil.copy(source, folder)
+def build_consumer(component, prefix, folder):
+    """A program that checks its own results, and fails if one is wrong."""
+    shutil.copy(ROOT / "tests" / "promises" / f"{component}_user.cc", folder)
     (folder / "CMakeLists.txt").write_text(CONSUMER.format(component=component))
     for _ in range(2):  # What the first run leaves in the cache must not break the second.
         output_of("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
@@ -36,25 +37,25 @@ def build_consumer(component, source, prefix, folder):
 
 
 @contextmanager
-def serving(prefix, folder):
+def serving(prefix, folder, *more_flags):
     port = free_port()
-    flags = (f"--model-repository={prefix}/share/armature/models", "--http-port=0", "--metrics-port=0")
+    flags = (f"--model-repository={prefix}/share/armature/models", "--http-port=0", "--metrics-port=0", *more_flags)
     with background([prefix / "bin" / "armature-server", *flags, f"--grpc-port={port}"], folder / "log"):
         url = f"127.0.0.1:{port}"
         wait_for(lambda: output_of(prefix / "bin" / "armature", "ready", "upscale", "--url", url) == "")
         yield url
 
 
-def test_another_project_runs_a_graph_without_grpc(prefix, tmp_path):
-    program = build_consumer("engine", ROOT / "tests" / "deploy" / "run_graph.cc", prefix, tmp_path)
-    assert output_of(program).split() == ["0", "2"]
+def test_another_project_uses_the_engine_without_grpc(prefix, tmp_path):
+    program = build_consumer("engine", prefix, tmp_path)
+    output_of(program, tmp_path)
     assert "grpc" not in output_of("ldd", program)
 
 
 def test_another_project_calls_the_installed_server(prefix, tmp_path):
-    program = build_consumer("client", ROOT / "client" / "examples" / "upscale.cc", prefix, tmp_path)
-    with serving(prefix, tmp_path) as url:
-        assert output_of(program, url).split() == ["1", "3", "2", "2"]
+    program = build_consumer("client", prefix, tmp_path)
+    with serving(prefix, tmp_path, "--model-control-mode=explicit", "--load-model=upscale") as url:
+        output_of(program, url)
 
 
 @pytest.mark.skipif(not (shutil.which("dpkg-shlibdeps") and shutil.which("file")), reason="needs dpkg-dev and file")
