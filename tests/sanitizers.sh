@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 preset=${1-}
 case $preset in
-  tsan) suites=(server backends) programs=() ;;
+  tsan) suites=(server backends host) programs=() ;;
   asan) suites=(onnx tflite_import formats) programs=(armature-model) ;;
   *) echo "usage: $0 tsan|asan [CMAKE ARGUMENT...]" >&2 && exit 2 ;;
 esac
