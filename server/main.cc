@@ -12,6 +12,7 @@
 #include "formats/file.h"
 #include "server/api/grpc_server.h"
 #include "server/api/rest_server.h"
+#include "server/devices/gpu_probe.h"
 #include "server/flags.h"
 #include "server/repository/text_file.h"
 
@@ -67,6 +68,7 @@ absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
 
   MemoryBudget budget(flags.memory_budget_bytes);
   flags.devices.opencl.observer = log;
+  flags.devices.probe_gpu = ProbeGpu;
   ARMATURE_ASSIGN_OR_RETURN(std::unique_ptr<DevicePool> pool, DevicePool::Create(flags.devices, budget, *log));
   Scheduler scheduler(std::move(pool), flags.max_queue_size, budget, *log);
   Metrics metrics(*log, [&](Scrape& scrape) {
@@ -125,6 +127,7 @@ absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
 
 int main(int argc, char** argv) {
   using namespace armature::server;
+  if (argc == 2 && argv[1] == kGpuProbeFlag) RunGpuProbe();
   const std::variant<Flags, int> parsed = ParseFlags(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
   const Flags& flags = std::get<Flags>(parsed);

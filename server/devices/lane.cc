@@ -14,6 +14,10 @@ absl::Status Lane::Run(const Model& model, absl::Span<const TensorView> inputs, 
     executor_ = Executor(device_.device);
     faults_seen_ = faults;
   }
+  if (const int pinnings = device_.pinnings; pinnings != pinnings_seen_) {
+    PinToKind(*device_.cores);
+    pinnings_seen_ = pinnings;
+  }
   const RunOptions options{
       .pool = all_cores ? cores_ : nullptr,
       .reserve_memory = [this](size_t bytes) { return Within("working memory", memory_.Resize(bytes)); },

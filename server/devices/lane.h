@@ -15,7 +15,8 @@ class Lane {
   // `cores` is the CPU's thread pool, or null on another device.
   Lane(PoolDevice& device, ThreadPool* cores, MemoryBudget& budget);
 
-  // With `all_cores`, the caller must keep the CPU's other lanes idle meanwhile. `profile` may be null.
+  // For the lane's own thread, which it pins. With `all_cores`, the caller must keep the CPU's other lanes idle
+  // meanwhile. `profile` may be null.
   absl::Status Run(const Model& model, absl::Span<const TensorView> inputs, OutputAllocator allocate_output,
                    bool all_cores, std::vector<StepTime>* profile);
 
@@ -32,6 +33,7 @@ class Lane {
   std::atomic_flag in_use_;
   Executor executor_;
   int faults_seen_ = 0;
+  int pinnings_seen_ = 0;
   Reservation memory_;
 };
 

@@ -2,22 +2,32 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "engine/host/cores.h"
 #include "engine/runtime/device.h"
 #include "server/telemetry/clock.h"
 
 namespace armature::server {
 
+// One kind of CPU core, or an OpenCL device.
 struct PoolDevice {
-  explicit PoolDevice(Device engine_device) : device(std::move(engine_device)), name(device.name()) {}
+  PoolDevice(Device cpu, const CoreKind& kind) : device(std::move(cpu)), cores(kind), lanes(kind.threads) {}
+  PoolDevice(Device opencl, int number, int queues) : device(std::move(opencl)), gpu(number), lanes(queues) {}
 
   const Device device;
-  const std::string name;
-  int lanes = 0;
+  const std::string name = device.name();  // "cpu" for every kind.
+  const std::optional<CoreKind> cores;
+  const std::optional<int> gpu;  // As instance_group counts them.
+  const int lanes;
 
-  std::atomic<bool> up = true;
+  // Fewer than `lanes` while cores are offline, and none after a fault.
+  std::atomic<int> working_lanes = lanes;
+  bool up() const { return working_lanes > 0; }
+  // Rises whenever the lanes' threads should pin themselves to `cores`.
+  std::atomic<int> pinnings = 0;
   // Rises with each fault, after which executors made earlier are not to be trusted.
   std::atomic<int> faults = 0;
   // Summed over the lanes.

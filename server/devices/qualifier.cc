@@ -23,49 +23,49 @@ Qualifier::Qualifier(PoolDevice& device, Device cpu, MemoryBudget& budget, Log& 
 
 Qualifier::~Qualifier() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
-  changed_.notify_one();
+  changed_.NotifyOne();
   thread_.join();
 }
 
 bool Qualifier::Enqueue(Trial trial) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (trials_.size() >= kMaxWaitingTrials) return false;
   trials_.push_back(std::move(trial));
-  changed_.notify_one();
+  changed_.NotifyOne();
   return true;
 }
 
 void Qualifier::ReportFault(const absl::Status& fault, std::optional<Trial> probe) {
-  const std::lock_guard lock(mutex_);
-  if (!device_.up) return;
+  const MutexLock lock(mutex_);
+  if (!device_.up()) return;
   MarkDown(fault);
   if (probe) trials_.push_front(*std::move(probe));
-  changed_.notify_one();
+  changed_.NotifyOne();
 }
 
 void Qualifier::Work() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopping_) {
-    if (!device_.up && Clock::now() < last_fault_ + pause_) {
-      changed_.wait_until(lock, last_fault_ + pause_);
+    if (!device_.up() && Clock::now() < last_fault_ + pause_) {
+      changed_.WaitUntil(mutex_, last_fault_ + pause_);
     } else if (trials_.empty()) {
       // With no model left to try, only further work can show whether the device is well.
       MarkUp();
-      changed_.wait(lock);
+      changed_.Wait(mutex_);
     } else {
       Trial trial = std::move(trials_.front());
       trials_.pop_front();
       const int faults_before = device_.faults;
-      lock.unlock();
+      lock.Unlock();
       absl::StatusOr<Trial::Result> result = absl::CancelledError();
       if (const std::shared_ptr<const Model> model = trial.model.lock()) {
         result = Run(*model, trial);
         if (!absl::IsUnavailable(result.status())) trial.done(result);
       }
-      lock.lock();
+      lock.Lock();
       if (absl::IsUnavailable(result.status())) {
         MarkDown(result.status());
         trials_.push_back(std::move(trial));
@@ -83,7 +83,7 @@ absl::StatusOr<Trial::Result> Qualifier::Run(const Model& model, const Trial& tr
   const RunOptions options{.reserve_memory = [&](size_t bytes) { return memory.Resize(bytes); }};
   ARMATURE_ASSIGN_OR_RETURN(const std::vector<Tensor> expected, Executor(cpu_).Run(model, inputs, options));
 
-  const bool tuned = !device_.up && model.IsPrepared(device_.device, inputs);
+  const bool tuned = !device_.up() && model.IsPrepared(device_.device, inputs);
   const PrepareOptions tuning{.tuning_budget = tuned ? std::chrono::milliseconds(0) : kTuningBudget};
   ARMATURE_ASSIGN_OR_RETURN(const PlanSummary plan, model.Prepare(device_.device, inputs, tuning));
   Executor executor(device_.device);
@@ -105,7 +105,7 @@ void Qualifier::MarkDown(const absl::Status& fault) {
   pause_ = again ? std::clamp(2 * pause_, kFirstPause, kLongestPause) : kFirstPause;
   last_fault_ = now;
   ++device_.faults;
-  device_.up = false;
+  device_.working_lanes = 0;
   log_.Write(
       Severity::kError, "device_down",
       absl::StrCat(fault.message(), "; the CPU takes over, and the device is tried again in ", ToSeconds(pause_), " s"),
@@ -113,7 +113,7 @@ void Qualifier::MarkDown(const absl::Status& fault) {
 }
 
 void Qualifier::MarkUp() {
-  if (device_.up.exchange(true)) return;
+  if (device_.working_lanes.exchange(device_.lanes) > 0) return;
   log_.Write(Severity::kInfo, "device_up", "the device is back in service", {{"device", device_.name}});
 }
 

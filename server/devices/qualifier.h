@@ -1,16 +1,15 @@
 // Gets an OpenCL device ready for a model away from any request, and finds out when a failed device works again.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "engine/runtime/model.h"
+#include "engine/tensor/mutex.h"
 #include "server/devices/memory_budget.h"
 #include "server/devices/pool_device.h"
 #include "server/telemetry/log.h"
@@ -48,7 +47,7 @@ class Qualifier {
  private:
   void Work();
   absl::StatusOr<Trial::Result> Run(const Model& model, const Trial& trial);
-  void MarkDown(const absl::Status& fault);
+  void MarkDown(const absl::Status& fault) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void MarkUp();
 
   PoolDevice& device_;
@@ -56,12 +55,12 @@ class Qualifier {
   MemoryBudget& budget_;
   Log& log_;
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Trial> trials_;
-  Time last_fault_;
-  Duration pause_{};  // From last_fault_ to the next attempt.
-  bool stopping_ = false;
+  Mutex mutex_;
+  Condition changed_;
+  std::deque<Trial> trials_ ABSL_GUARDED_BY(mutex_);
+  Time last_fault_ ABSL_GUARDED_BY(mutex_);
+  Duration pause_ ABSL_GUARDED_BY(mutex_){};  // From last_fault_ to the next attempt.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -153,12 +153,6 @@ QueuePolicy MakeQueuePolicy(const inference::ModelQueuePolicy& policy) {
           .max_size = policy.max_queue_size()};
 }
 
-bool GroupUses(const inference::ModelInstanceGroup& group, int device, bool cpu_stands_by) {
-  if (group.kind() == inference::ModelInstanceGroup::KIND_CPU) return device == kCpu;
-  if (device == kCpu) return group.kind() != inference::ModelInstanceGroup::KIND_GPU && !cpu_stands_by;
-  return group.gpus().empty() || std::ranges::count(group.gpus(), device - 1) > 0;
-}
-
 }  // namespace
 
 absl::StatusOr<Config> ParseConfig(const std::string& text) {
@@ -178,7 +172,7 @@ absl::StatusOr<Config> ParseJsonConfig(const std::string& json) {
   return Check(std::move(message));
 }
 
-Policy MakePolicy(const inference::ModelConfig& config, int device_count, bool cpu_stands_by) {
+Policy MakePolicy(const inference::ModelConfig& config, bool cpu_stands_by) {
   const inference::ModelDynamicBatching& batching = config.dynamic_batching();
   Policy policy{.max_rows = MaxRows(config),
                 .delay = FromMicroseconds(batching.max_queue_delay_microseconds()),
@@ -192,11 +186,14 @@ Policy MakePolicy(const inference::ModelConfig& config, int device_count, bool c
 
   auto groups = config.instance_group();
   if (groups.empty()) groups.Add();
-  std::vector<int>& devices = policy.devices.emplace();
-  for (int device = 0; device < device_count; ++device) {
-    if (std::ranges::any_of(groups, [&](const auto& group) { return GroupUses(group, device, cpu_stands_by); })) {
-      devices.push_back(device);
-    }
+  policy.uses_cpu = false;
+  policy.gpus.emplace();
+  for (const inference::ModelInstanceGroup& group : groups) {
+    const bool cpu_only = group.kind() == inference::ModelInstanceGroup::KIND_CPU;
+    policy.uses_cpu |= cpu_only || (group.kind() != inference::ModelInstanceGroup::KIND_GPU && !cpu_stands_by);
+    if (cpu_only || !policy.gpus) continue;
+    policy.gpus->insert(policy.gpus->end(), group.gpus().begin(), group.gpus().end());
+    if (group.gpus().empty()) policy.gpus.reset();
   }
   return policy;
 }

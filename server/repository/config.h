@@ -21,7 +21,7 @@ struct Config {
 absl::StatusOr<Config> ParseConfig(const std::string& text);
 absl::StatusOr<Config> ParseJsonConfig(const std::string& json);
 
-// `device_count` and `cpu_stands_by` describe the device pool.
-Policy MakePolicy(const inference::ModelConfig& config, int device_count, bool cpu_stands_by);
+// `cpu_stands_by` is the device pool's.
+Policy MakePolicy(const inference::ModelConfig& config, bool cpu_stands_by);
 
 }  // namespace armature::server

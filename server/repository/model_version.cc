@@ -31,12 +31,15 @@ absl::Status ReadLabels(const inference::ModelConfig& config, const std::filesys
   return absl::OkStatus();
 }
 
-void WarnOfOddities(const ModelVersion& model, const Config& config, Log& log) {
+void WarnOfOddities(const ModelVersion& model, const Config& config, int gpu_count, Log& log) {
   std::vector<std::string> warnings = config.warnings;
   if (const std::string& name = config.message.name(); !name.empty() && name != model.name) {
     warnings.push_back(absl::StrCat("name is \"", name, "\", but a model goes by the name of its folder"));
   }
-  if (model.servable->queue().policy().devices->empty()) {
+  const Policy& policy = model.servable->queue().policy();
+  bool has_device = policy.uses_cpu;
+  for (int gpu = 0; gpu < gpu_count; ++gpu) has_device = has_device || policy.UsesGpu(gpu);
+  if (!has_device) {
     warnings.push_back("instance_group names no device that the server has, so the CPU serves the model");
   }
   for (const Port& output : model.signature.outputs) {
@@ -76,10 +79,10 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModelVersion(const std::
   loaded->config.set_platform(file.extension() == ".tflite" ? "tensorflow_lite" : "onnxruntime_onnx");
 
   const DevicePool& pool = facilities.scheduler.pool();
-  loaded->servable = std::make_shared<Servable>(model, config.half_precision,
-                                                MakePolicy(config.message, pool.device_count(), pool.cpu_stands_by()),
-                                                facilities.metrics.ForModel(name, loaded->version), std::move(memory));
-  WarnOfOddities(*loaded, config, *facilities.log);
+  loaded->servable =
+      std::make_shared<Servable>(model, config.half_precision, MakePolicy(config.message, pool.cpu_stands_by()),
+                                 facilities.metrics.ForModel(name, loaded->version), std::move(memory));
+  WarnOfOddities(*loaded, config, pool.gpu_count(), *facilities.log);
   ARMATURE_RETURN_IF_ERROR(WarmUp(*loaded, files.folder, facilities));
   return loaded;
 }

@@ -12,8 +12,8 @@
 namespace armature::server {
 
 struct Batch {
-  int lane = 0;
   int device = 0;
+  int lane = 0;            // Of the device.
   bool all_cores = false;  // The CPU's other lanes get nothing until this batch is complete.
   Jobs jobs;
   // Each is to be made from the first job's inputs and answered with Batcher::CompleteTrial.
@@ -31,8 +31,10 @@ class Batcher {
   // A queue that has waited through so many batches of more urgent ones gets the next.
   static constexpr int kMaxPassedOver = 8;
 
-  // `lane_devices` gives the device of each lane, the CPU's first.
-  Batcher(const std::vector<int>& lane_devices, size_t max_queue_size);
+  explicit Batcher(size_t max_queue_size) : max_queue_size_(max_queue_size) {}
+
+  // In the pool's order, with all its lanes.
+  void AddDevice(const DeviceLoad& device);
 
   // `max_queued_bytes` bounds the job's queue. The queue must outlive the job's stay.
   void Submit(std::shared_ptr<Job> job, size_t max_queued_bytes, Time now, Decisions& decisions);
@@ -46,7 +48,8 @@ class Batcher {
   void RetryOnCpu(std::shared_ptr<Job> job);
   // `seconds` is the time of one run, or why there was none. After ABORTED the trial may be ordered again.
   void CompleteTrial(ModelQueue& queue, ShapeClass& shapes, TrialOrder order, const absl::StatusOr<double>& seconds);
-  void SetDeviceUp(int device, bool up) { loads_[device].up = up; }
+  // Some kind of core must keep a lane.
+  void SetWorkingLanes(int device, int lanes) { loads_[device].lanes = lanes; }
 
   // From now on, configured delays hold nothing back.
   void Hurry() { hurry_ = true; }
@@ -57,8 +60,8 @@ class Batcher {
 
  private:
   struct LaneState {
-    int device = 0;
     bool busy = false;
+    uint64_t priority = 0;  // Of its batch, or zero if it only helps another lane's.
     Time expected_free;
   };
 
@@ -66,12 +69,15 @@ class Batcher {
   void DropEmptyQueues();
   void Expire(Time now, Decisions& decisions);
   bool UpdateLoads(Time now);
+  void UpdateBacklogs(Time now);
+  bool CoresAreSpare() const;
+  uint64_t LeastUrgentRunning() const;
   bool WouldBeLate(const Job& job, double wait_seconds, Time now) const;
-  bool StartBatch(ModelQueue& queue, Time now, Time& wake, Decisions& decisions);
+  bool StartBatch(ModelQueue& queue, bool on_slow_cores, Time now, Time& wake, Decisions& decisions);
   void Charge(ModelQueue& queue, uint64_t priority, double seconds);
 
   const size_t max_queue_size_;
-  std::vector<LaneState> lanes_;
+  std::vector<std::vector<LaneState>> lanes_;  // By device.
   std::vector<DeviceLoad> loads_;
   std::vector<ModelQueue*> queues_;  // Those with jobs.
   Time next_expiry_ = kNever;

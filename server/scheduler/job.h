@@ -1,6 +1,7 @@
 // A request as the batcher sees it, and what it has learnt about requests of one shape.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -23,6 +24,15 @@ struct ShapeClass {
     CostTable costs;
     std::map<int64_t, Readiness> sizes;  // By rows. Empty for the CPU, which needs no trial.
   };
+
+  const OnDevice& On(int device) const {
+    static const OnDevice kUnused;
+    return device < devices.size() ? devices[device] : kUnused;
+  }
+  OnDevice& Change(int device) {
+    devices.resize(std::max<size_t>(devices.size(), device + 1));
+    return devices[device];
+  }
 
   std::vector<OnDevice> devices;
   CostTable all_cores_costs;

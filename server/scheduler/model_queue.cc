@@ -18,7 +18,7 @@ absl::Status QueueFull(size_t jobs, size_t bytes) {
 
 }  // namespace
 
-void ModelQueue::Classify(Job& job, Time now, int device_count) {
+void ModelQueue::Classify(Job& job, Time now) {
   job.arrival = now;
   if (job.priority == 0 || (policy_.priority_levels > 0 && job.priority > policy_.priority_levels)) {
     job.priority = policy_.default_priority;
@@ -36,7 +36,6 @@ void ModelQueue::Classify(Job& job, Time now, int device_count) {
                                             [](auto& a, auto& b) { return a.second->batches < b.second->batches; }));
     }
     known = shape_classes_.emplace(job.shape_key, std::make_shared<ShapeClass>()).first;
-    known->second->devices.resize(device_count);
   }
   job.shapes = known->second;
 }
@@ -99,13 +98,14 @@ Time ModelQueue::Expire(Time now, std::vector<Rejection>& rejected) {
   return next;
 }
 
-std::vector<const Job*> ModelQueue::Joinable() const {
-  const Job& first = front();
+std::vector<const Job*> ModelQueue::Joinable(uint64_t priority) const {
+  const size_t start = EndOfLevel(priority - 1);
+  const Job& first = *jobs_[start];
   std::vector<const Job*> group = {&first};
   if (first.alone || !first.shapes->joinable) return group;
   int64_t rows = first.rows;
   // Less urgent jobs stay out, since each row makes the batch slower for all.
-  for (size_t i = 1; i < jobs_.size() && jobs_[i]->priority == first.priority && rows < policy_.max_rows; ++i) {
+  for (size_t i = start + 1; i < jobs_.size() && jobs_[i]->priority == first.priority && rows < policy_.max_rows; ++i) {
     const Job& job = *jobs_[i];
     if (job.shapes != first.shapes || job.alone || job.cpu_only != first.cpu_only) continue;
     if (rows + job.rows > policy_.max_rows) continue;

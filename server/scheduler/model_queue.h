@@ -23,11 +23,12 @@ class ModelQueue {
   const Policy& policy() const { return policy_; }
   const std::deque<std::shared_ptr<Job>>& jobs() const { return jobs_; }
   const Job& front() const { return *jobs_.front(); }
+  const Job& back() const { return *jobs_.back(); }
   int64_t rows() const { return rows_; }
   size_t bytes() const { return bytes_; }
 
   // Fills in the job's arrival, priority, timeout and shape class.
-  void Classify(Job& job, Time now, int device_count);
+  void Classify(Job& job, Time now);
   // Queues a classified job. Either it or one that makes room for it may be rejected.
   void Admit(std::shared_ptr<Job> job, size_t max_size, size_t max_bytes, std::vector<Rejection>& rejected);
   // Queues a job again, ahead of its equals and whatever the limits.
@@ -37,8 +38,9 @@ class ModelQueue {
   // Deals with the jobs whose deadline or timeout has come, and returns when the next one's will.
   Time Expire(Time now, std::vector<Rejection>& rejected);
 
-  // The first job and those that may share a batch with it, up to the policy's limit on rows.
-  std::vector<const Job*> Joinable() const;
+  // The oldest job of a priority that some job has, and those that may share a batch with it, up to the policy's limit
+  // on rows.
+  std::vector<const Job*> Joinable(uint64_t priority) const;
   // The work_seconds of the jobs that would run before one of this priority.
   double WorkAhead(uint64_t priority) const;
   bool LevelIsFull(uint64_t priority) const;

@@ -8,12 +8,18 @@
 
 namespace armature::server {
 
-// A device at one moment.
+// A kind of CPU core or a GPU, at one moment.
 struct DeviceLoad {
-  bool up = true;
-  int lanes = 0;
+  std::optional<int> gpu;  // Its number, if it is one.
+  double speed = 1;        // Of a kind of core, as rated against the fastest.
+  int lanes = 0;           // Those that work.
+
+  // A kind of core that is well behind another that works.
+  bool slow = false;
   int idle_lanes = 0;
   double seconds_until_free = 0;  // Until its first lane is expected to be.
+  // Since when there has been clearly more work than faster kinds have lanes.
+  Time backlog_since = kNever;
 };
 
 // A device to try out on a size of batch before it gets requests of that size.
@@ -29,6 +35,8 @@ inline constexpr double kDeadlineMargin = 1.25;
 double WorkSeconds(const Job& job, const std::vector<DeviceLoad>& loads);
 // The least that any device would take over `job` alone. Zero if that is unknown.
 double LeastSeconds(const Job& job, const std::vector<DeviceLoad>& loads);
+// What a run on all cores is worth, in cores of the fastest kind.
+double SharedSpeed(const std::vector<DeviceLoad>& loads);
 
 class Placement {
  public:
@@ -39,10 +47,20 @@ class Placement {
     double seconds = 0;
   };
 
-  // `group` is queue.Joinable(). `busy_queues` counts those that compete for the devices. `cores_are_spare` says that
-  // the CPU is idle and unlikely to be asked for more.
+  struct Occasion {
+    Time now;
+    int busy_queues = 0;  // Those that compete for the devices.
+    // The CPU is idle and unlikely to be asked for more.
+    bool cores_are_spare = false;
+    // Only slow cores are on offer, rather than all devices but them.
+    bool slow_cores = false;
+    // No less urgent job is running.
+    bool least_urgent = false;
+  };
+
+  // `group` is from queue.Joinable().
   Placement(const ModelQueue& queue, const std::vector<const Job*>& group, const std::vector<DeviceLoad>& loads,
-            int busy_queues, bool cores_are_spare, Time now);
+            Occasion occasion);
 
   // Whether the configured delay still holds the group back.
   bool AwaitsMore() const;
@@ -58,6 +76,7 @@ class Placement {
   bool UsesAllCores(int device, size_t jobs) const;
   double Seconds(int device, size_t jobs) const;
   double SecondsWithout(int device) const;
+  double SecondsAllowed(int device) const;
   bool MeetsDeadlines(size_t jobs, double seconds) const;
   size_t JobsFor(int device, bool fastest) const;
 
@@ -65,9 +84,7 @@ class Placement {
   const std::vector<const Job*>& group_;
   const ShapeClass& shapes_;
   const std::vector<DeviceLoad>& loads_;
-  const int busy_queues_;
-  const bool cores_are_spare_;
-  const Time now_;
+  const Occasion occasion_;
   std::vector<int64_t> rows_;  // rows_[n] is the sum over the first n jobs.
   std::vector<int> devices_;   // Those that may take the first job, fastest first.
 };

@@ -1,6 +1,7 @@
 // How a model's config asks for its requests to be queued, batched and placed.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -32,8 +33,12 @@ struct Policy {
   QueuePolicy default_queue;
   std::map<uint64_t, QueuePolicy> priority_queues;
 
-  // Indices into the device pool. Without a list, every device. The CPU stands in when no listed device can serve.
-  std::optional<std::vector<int>> devices;
+  // The CPU also stands in when none of the GPUs can serve.
+  bool uses_cpu = true;
+  // Without a list every GPU, those that appear later too.
+  std::optional<std::vector<int>> gpus;
+
+  bool UsesGpu(int number) const { return !gpus || std::ranges::count(*gpus, number) > 0; }
 };
 
 }  // namespace armature::server

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/tensor/status.h"
 
 namespace armature::server {
@@ -21,37 +22,54 @@ Request& RequestOf(const std::shared_ptr<Job>& job) { return static_cast<Request
 }  // namespace
 
 Scheduler::Scheduler(std::unique_ptr<DevicePool> pool, size_t max_queue_size, MemoryBudget& budget, Log& log)
-    : budget_(budget),
-      log_(log),
-      batcher_(pool->lane_devices(), max_queue_size),
-      workers_(pool->lane_devices().size()),
-      pool_(std::move(pool)) {
-  for (int lane = 0; lane < workers_.size(); ++lane) workers_[lane].thread = std::thread([this, lane] { Work(lane); });
+    : budget_(budget), log_(log), batcher_(max_queue_size), pool_(std::move(pool)) {
+  FollowPool();
+  pool_->Watch([this] { FollowPool(); });
   timer_ = std::thread([this] { KeepTime(); });
 }
 
 Scheduler::~Scheduler() {
   if (!Drain(Clock::now())) Drain(kNever);
+  std::vector<Worker*> workers;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
+    for (std::deque<Worker>& of_device : workers_) {
+      for (Worker& worker : of_device) workers.push_back(&worker);
+    }
   }
-  timer_wake_.notify_one();
+  timer_wake_.NotifyOne();
   timer_.join();
-  for (Worker& worker : workers_) {
-    worker.wake.notify_one();
-    worker.thread.join();
+  for (Worker* worker : workers) {
+    worker->wake.NotifyOne();
+    worker->thread.join();
   }
 }
 
+void Scheduler::FollowPool() {
+  mutex_.Lock();
+  for (int index = static_cast<int>(workers_.size()); !stopping_ && index < pool_->device_count(); ++index) {
+    const PoolDevice& device = pool_->device(index);
+    batcher_.AddDevice({.gpu = device.gpu, .speed = device.cores ? device.cores->speed : 1, .lanes = device.lanes});
+    workers_.emplace_back();
+    for (int lane = 0; lane < device.lanes; ++lane) {
+      Worker& worker = workers_.back().emplace_back(pool_->lane(index, lane));
+      worker.thread = std::thread([this, &worker] { Work(worker); });
+    }
+  }
+  Act();
+}
+
 void Scheduler::Burst::End() {
-  if (std::exchange(holds_requests_, false)) scheduler_.Act(std::unique_lock(scheduler_.mutex_));
+  if (!std::exchange(holds_requests_, false)) return;
+  scheduler_.mutex_.Lock();
+  scheduler_.Act();
 }
 
 void Scheduler::Submit(std::shared_ptr<Request> request, Burst* burst) {
   ++unfinished_;
   if (draining_) return Finish(*request, Stopping());
-  if (const absl::Status status = request->memory.Grow(request->bytes); !status.ok()) {
+  if (const absl::Status status = request->memory.Resize(request->bytes); !status.ok()) {
     // If others hold the memory, it will come free.
     const bool crowded = unfinished_ > 1 && request->bytes < budget_.limit() / 2;
     return Finish(*request, absl::Status(crowded ? absl::StatusCode::kUnavailable : status.code(),
@@ -59,75 +77,78 @@ void Scheduler::Submit(std::shared_ptr<Request> request, Burst* burst) {
   }
   request->queue = &request->servable->queue();
   Decisions decisions;
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   // A queue may hold as much as it leaves free, which keeps room for other queues and for running its own requests.
   batcher_.Submit(request, budget_.available(), Clock::now(), decisions);
   // A held request must not take the last place in its queue while a lane may be idle.
   if (burst != nullptr && request->bytes <= kMaxHeldBytes && decisions.rejections.empty() &&
       batcher_.HasRoomBehind(*request)) {
     burst->holds_requests_ = true;
-    return;
+    return mutex_.Unlock();
   }
-  Act(std::move(lock), std::move(decisions));
+  Act(std::move(decisions));
 }
 
 void Scheduler::Cancel(Request& request) {
   request.cancelled = true;
   if (request.queue == nullptr) return;
   Decisions decisions;
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   batcher_.Cancel(request, decisions);
-  Act(std::move(lock), std::move(decisions));
+  Act(std::move(decisions));
 }
 
 bool Scheduler::Drain(Time deadline) {
   draining_ = true;
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   batcher_.Hurry();
-  Act(std::move(lock));
-  lock = std::unique_lock(mutex_);
-  if (drained_.wait_until(lock, deadline, [this] { return unfinished_ == 0; })) return true;
+  Act();
+  mutex_.Lock();
+  while (unfinished_ > 0 && drained_.WaitUntil(mutex_, deadline)) continue;
+  const bool drained = unfinished_ == 0;
   Decisions decisions;
   batcher_.RejectAll(Stopping(), decisions);
-  Act(std::move(lock), std::move(decisions));
-  return false;
+  Act(std::move(decisions));
+  return drained;
 }
 
-void Scheduler::Work(int lane) {
-  Worker& worker = workers_[lane];
-  const auto called = [&] { return worker.batch || stopping_; };
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (!worker.wake.wait_for(lock, kIdleBeforeRelease, called)) {
-      lock.unlock();
-      pool_->lane(lane).ReleaseMemory(kIdleArenaBytes);
-      lock.lock();
-      worker.wake.wait(lock, called);
+void Scheduler::Work(Worker& worker) {
+  MutexLock lock(mutex_);
+  for (Time release = Clock::now() + kIdleBeforeRelease; worker.batch || !stopping_;) {
+    if (worker.batch) {
+      std::optional<Batch> batch = std::exchange(worker.batch, std::nullopt);
+      lock.Unlock();
+      Process(*batch, worker.lane);
+      batch.reset();
+      release = Clock::now() + kIdleBeforeRelease;
+      lock.Lock();
+    } else if (!worker.wake.WaitUntil(mutex_, release) && !worker.batch) {
+      lock.Unlock();
+      worker.lane.ReleaseMemory(kIdleArenaBytes);
+      release = kNever;
+      lock.Lock();
     }
-    if (!worker.batch) return;
-    const Batch batch = *std::exchange(worker.batch, std::nullopt);
-    lock.unlock();
-    Process(batch);
   }
 }
 
-void Scheduler::Process(const Batch& batch) {
-  const BatchResult result = RunBatch(batch, pool_->lane(batch.lane), budget_);
+void Scheduler::Process(const Batch& batch, Lane& lane) {
+  const BatchResult result = RunBatch(batch, lane, budget_);
   Request& first = RequestOf(batch.jobs.front());
   first.servable->RecountMemory();
   for (const TrialOrder& order : batch.trials) OrderTrial(first, result.statuses.front().ok(), order);
-  if (batch.device != kCpu) ReportFault(batch, result);
+  const bool on_gpu = lane.device().gpu.has_value();
+  if (on_gpu) ReportFault(batch, result);
 
   // Whatever goes wrong on another device, the CPU has the last word.
-  const auto retries = [&](size_t i) { return batch.device != kCpu && !result.statuses[i].ok(); };
-  std::unique_lock lock(mutex_);
+  const auto retries = [&](size_t i) { return on_gpu && !result.statuses[i].ok(); };
+  mutex_.Lock();
   if (result.mixes_rows) first.shapes->joinable = false;
   batcher_.Complete(batch, result.seconds);
   for (size_t i = batch.jobs.size(); i-- > 0;) {
     if (retries(i)) batcher_.RetryOnCpu(batch.jobs[i]);
   }
   // The lane is freed before the answers go out, so that a client's next request finds the server idle.
-  Act(std::move(lock));
+  Act();
   for (size_t i = 0; i < batch.jobs.size(); ++i) {
     if (retries(i)) continue;
     RequestOf(batch.jobs[i]).in_company = batch.jobs.size() > 1;
@@ -136,37 +157,43 @@ void Scheduler::Process(const Batch& batch) {
 }
 
 void Scheduler::KeepTime() {
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   while (!stopping_) {
     if (const Time due = timer_due_; Clock::now() < due) {
-      timer_wake_.wait_until(lock, due);
+      timer_wake_.WaitUntil(mutex_, due);
       continue;
     }
     timer_due_ = kNever;
-    Act(std::move(lock));
-    lock = std::unique_lock(mutex_);
+    Act();
+    mutex_.Lock();
   }
+  mutex_.Unlock();
 }
 
 // Dispatches, releases the lock, and only then wakes workers and calls back, which may take time.
-void Scheduler::Act(std::unique_lock<std::mutex> lock, Decisions decisions) {
-  for (int device = 0; device < pool_->device_count(); ++device) batcher_.SetDeviceUp(device, pool_->device(device).up);
+void Scheduler::Act(Decisions decisions) {
+  for (int device = 0; device < workers_.size(); ++device) {
+    batcher_.SetWorkingLanes(device, workers_[device].front().lane.device().working_lanes);
+  }
   const Time due = batcher_.Dispatch(Clock::now(), decisions);
   const bool sooner = due < timer_due_;
   if (sooner) timer_due_ = due;
-  for (Batch& batch : decisions.batches) workers_[batch.lane].batch = std::move(batch);
-  lock.unlock();
+  absl::InlinedVector<Worker*, 8> called;
+  for (Batch& batch : decisions.batches) {
+    called.emplace_back(&workers_[batch.device][batch.lane])->batch = std::move(batch);
+  }
+  mutex_.Unlock();
 
-  if (sooner) timer_wake_.notify_one();
-  for (const Batch& batch : decisions.batches) workers_[batch.lane].wake.notify_one();
+  if (sooner) timer_wake_.NotifyOne();
+  for (Worker* worker : called) worker->wake.NotifyOne();
   for (Rejection& rejection : decisions.rejections) Finish(*rejection.job, std::move(rejection.status));
 }
 
 void Scheduler::Finish(Job& job, absl::Status status) {
   static_cast<Request&>(job).Finish(std::move(status));
   if (--unfinished_ == 0 && draining_) {
-    const std::lock_guard lock(mutex_);
-    drained_.notify_all();
+    const MutexLock lock(mutex_);
+    drained_.NotifyAll();
   }
 }
 
@@ -193,17 +220,17 @@ void Scheduler::OrderTrial(Request& request, bool succeeded, TrialOrder order) {
     if (absl::IsFailedPrecondition(trial.status())) status = trial.status();
     if (trial.ok() && pool_->qualifier(order.device).Enqueue(*std::move(trial))) return;
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   batcher_.CompleteTrial(request.servable->queue(), *request.shapes, order, status);
 }
 
 void Scheduler::CompleteTrial(Servable& servable, ShapeClass& shapes, TrialOrder order,
                               const absl::StatusOr<Trial::Result>& result) {
   servable.RecountMemory();
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   batcher_.CompleteTrial(servable.queue(), shapes, order,
                          result.ok() ? absl::StatusOr<double>(result->seconds) : result.status());
-  Act(std::move(lock));
+  Act();
 
   const std::string& device = pool_->device(order.device).name;
   const std::string& model = servable.model().name();

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 
+#include "engine/tensor/mutex.h"
 #include "server/devices/device_pool.h"
 #include "server/scheduler/batch_run.h"
 #include "server/scheduler/batcher.h"
@@ -50,15 +49,20 @@ class Scheduler {
 
  private:
   struct Worker {
-    std::condition_variable wake;
-    std::optional<Batch> batch;
+    explicit Worker(Lane& lane) : lane(lane) {}
+
+    Lane& lane;
+    Condition wake;
+    std::optional<Batch> batch;  // Guarded by the scheduler's mutex.
     std::thread thread;
   };
 
-  void Work(int lane);
-  void Process(const Batch& batch);
+  // Starts workers for the pool's new devices, and dispatches.
+  void FollowPool();
+  void Work(Worker& worker);
+  void Process(const Batch& batch, Lane& lane);
   void KeepTime();
-  void Act(std::unique_lock<std::mutex> lock, Decisions decisions = {});
+  void Act(Decisions decisions = {}) ABSL_UNLOCK_FUNCTION(mutex_);
   void Finish(Job& job, absl::Status status);
 
   absl::StatusOr<Trial> MakeTrial(Request& request, TrialOrder order);
@@ -70,18 +74,18 @@ class Scheduler {
   MemoryBudget& budget_;
   Log& log_;
 
-  std::mutex mutex_;
-  Batcher batcher_;
-  std::deque<Worker> workers_;
-  std::condition_variable timer_wake_;
-  Time timer_due_ = kNever;
-  std::condition_variable drained_;
+  Mutex mutex_;
+  Batcher batcher_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::deque<Worker>> workers_ ABSL_GUARDED_BY(mutex_);  // By device and lane.
+  Condition timer_wake_;
+  Time timer_due_ ABSL_GUARDED_BY(mutex_) = kNever;
+  Condition drained_;
   std::atomic<int64_t> unfinished_ = 0;
   std::atomic<bool> draining_ = false;
-  bool stopping_ = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread timer_;
 
-  // Last, so that its qualifiers, which call back into the rest, stop first.
+  // Last, so that its threads, which call back into the rest, stop first.
   const std::unique_ptr<DevicePool> pool_;
 };
 

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <string>
 
+#include "engine/host/sensors.h"
 #include "server/telemetry/log.h"
 
 namespace armature::server {
@@ -20,16 +21,13 @@ void CollectProcess(Scrape& scrape) {
   }
 }
 
-void CollectTemperatures(Scrape& scrape, const std::filesystem::path& thermal_class) {
-  std::error_code no_sensors;
-  for (const auto& entry : std::filesystem::directory_iterator(thermal_class, no_sensors)) {
-    const std::filesystem::path& zone = entry.path();
-    double millidegrees = 0;
-    std::string type;
-    if (!(std::ifstream(zone / "temp") >> millidegrees) || !(std::ifstream(zone / "type") >> type)) continue;
-    // Several zones may have one type, so only the folder's name tells them apart.
+void CollectSensors(Scrape& scrape, const std::filesystem::path& root) {
+  for (const Temperature& reading : ReadTemperatures(root)) {
     scrape.Gauge("armature_temperature_celsius", "What the board's thermal zones report.",
-                 {{"zone", zone.filename()}, {"type", Printable(type)}}, millidegrees / 1000);
+                 {{"zone", reading.zone}, {"type", Printable(reading.type)}}, reading.celsius);
+  }
+  if (const std::optional<bool> low = ReadLowVoltage(root)) {
+    scrape.Gauge("armature_low_voltage", "Whether a Raspberry Pi's supply has just sagged.", {}, *low ? 1 : 0);
   }
 }
 

@@ -8,7 +8,7 @@
 namespace armature::server {
 
 void CollectProcess(Scrape& scrape);
-// One sample for each zone under `thermal_class` that gives a reading.
-void CollectTemperatures(Scrape& scrape, const std::filesystem::path& thermal_class);
+// Temperatures and the supply, where the board reports them. `root` is where sys is found.
+void CollectSensors(Scrape& scrape, const std::filesystem::path& root = "/");
 
 }  // namespace armature::server

@@ -41,7 +41,7 @@ std::string Metrics::ToText() {
                    {{"level", LevelName(key.first)}, {"event", key.second}}, count);
   }
   CollectProcess(scrape);
-  CollectTemperatures(scrape, "/sys/class/thermal");
+  CollectSensors(scrape);
   collect_more_(scrape);
   return scrape.ToText();
 }

@@ -15,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   SplitLabels(*text);
   const absl::StatusOr<Config> config = text->starts_with('{') ? ParseJsonConfig(*text) : ParseConfig(*text);
   if (!config.ok()) return 0;
-  MakePolicy(config->message, 2, false);
+  MakePolicy(config->message, false);
   if (const auto signature = ExampleSignature(config->message); signature.ok())
     CompleteConfig(config->message, *signature);
   return 0;

@@ -3,127 +3,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <functional>
-#include <map>
+#include "tests/server/simulation.h"
 
 namespace armature::server {
 namespace {
 
 using ::testing::ElementsAre;
 using namespace std::chrono_literals;
-
-constexpr size_t kNoByteLimit = SIZE_MAX;
-
-struct TestModel {
-  explicit TestModel(Policy policy = {}) : queue(std::move(policy), length) {}
-  std::atomic<int64_t> length = 0;
-  ModelQueue queue;
-};
-
-// Drives a batcher by hand, with devices that take as long as `cost` says.
-class Simulation {
- public:
-  struct Ended {
-    std::shared_ptr<Job> job;
-    absl::StatusCode code;
-    Time time;
-  };
-
-  explicit Simulation(const std::vector<int>& lanes, size_t max_queue = 256) : batcher(lanes, max_queue) {}
-
-  std::shared_ptr<Job> Submit(
-      TestModel& model, const std::function<void(Job&)>& change = [](Job&) {}) {
-    auto job = std::make_shared<Job>();
-    job->queue = &model.queue;
-    change(*job);
-    Decisions decisions;
-    batcher.Submit(job, max_bytes, now, decisions);
-    Act(std::move(decisions));
-    return job;
-  }
-
-  void Act(Decisions decisions = {}) {
-    wake_ = batcher.Dispatch(now, decisions);
-    for (const Rejection& rejection : decisions.rejections)
-      ended.push_back({rejection.job, rejection.status.code(), now});
-    for (Batch& batch : decisions.batches) {
-      started.push_back(batch);
-      running_.emplace(now + FromSeconds(Seconds(batch)), std::move(batch));
-    }
-  }
-
-  void Advance(Duration duration) {
-    const Time until = now + duration;
-    while (true) {
-      const Time next_end = running_.empty() ? kNever : running_.begin()->first;
-      if (std::min(next_end, wake_) > until) break;
-      now = std::min(next_end, wake_);
-      next_end == now ? End(running_.extract(running_.begin()).mapped()) : Act();
-    }
-    now = until;
-  }
-
-  // `clients` each send their next request as soon as the last is answered. Returns answers a second.
-  double ClosedLoop(TestModel& model, int clients, Duration duration) {
-    after_answer = [&] { Submit(model); };
-    for (int i = 0; i < clients; ++i) Submit(model);
-    Advance(duration);
-    const size_t before = Count(absl::StatusCode::kOk);
-    Advance(duration);
-    after_answer = [] {};
-    return (Count(absl::StatusCode::kOk) - before) / ToSeconds(duration);
-  }
-
-  size_t Count(absl::StatusCode code) const { return std::ranges::count(ended, code, &Ended::code); }
-  const Ended& EndOf(const std::shared_ptr<Job>& job) const {
-    const auto found = std::ranges::find(ended, job, &Ended::job);
-    if (found == ended.end()) throw std::runtime_error("the job has not ended");
-    return *found;
-  }
-  std::vector<size_t> BatchSizes() const {
-    std::vector<size_t> sizes;
-    for (const Batch& batch : started) sizes.push_back(batch.jobs.size());
-    return sizes;
-  }
-  size_t BatchesOn(int device) const { return std::ranges::count(started, device, &Batch::device); }
-
-  Batcher batcher;
-  Time now = Time() + 1h;
-  size_t max_bytes = kNoByteLimit;
-  std::function<double(int device, int64_t rows)> cost = [](int, int64_t rows) { return 0.01 * rows; };
-  absl::Status trial_status;
-  std::function<void()> after_answer = [] {};
-  std::vector<Batch> started;
-  std::vector<Ended> ended;
-
- private:
-  double Seconds(const Batch& batch) const {
-    int64_t rows = 0;
-    for (const auto& job : batch.jobs) rows += job->rows;
-    return cost(batch.device, rows) * (batch.all_cores ? 0.6 : 1);
-  }
-
-  void End(const Batch& batch) {
-    const Job& first = *batch.jobs.front();
-    batcher.Complete(batch, Seconds(batch));
-    for (const TrialOrder& order : batch.trials) {
-      batcher.CompleteTrial(*first.queue, *first.shapes, order,
-                            trial_status.ok() ? absl::StatusOr<double>(cost(order.device, order.rows)) : trial_status);
-    }
-    Act();
-    for (const auto& job : batch.jobs) {
-      ended.push_back({job, absl::StatusCode::kOk, now});
-      after_answer();
-    }
-  }
-
-  std::multimap<Time, Batch> running_;
-  Time wake_ = kNever;
-};
-
-auto Priority(uint64_t priority) {
-  return [=](Job& job) { job.priority = priority; };
-}
 
 TEST(Batcher, LoneRequestStartsAtOnceOnEveryCore) {
   Simulation sim({0, 0, 0, 0});
@@ -353,7 +239,7 @@ TEST(DevicePool, FastDeviceServesOnceItHasBeenChecked) {
 TEST(DevicePool, DeviceThatDisagreesNeverServes) {
   Simulation sim({0, 1, 1});
   sim.trial_status = absl::DataLossError("wrong");
-  TestModel model({.devices = {{1}}});
+  TestModel model({.uses_cpu = false});
   EXPECT_GT(sim.ClosedLoop(model, 8, 1s), 90);
   EXPECT_EQ(sim.BatchesOn(1), 0);
 }
@@ -361,21 +247,31 @@ TEST(DevicePool, DeviceThatDisagreesNeverServes) {
 TEST(DevicePool, PinnedModelUsesTheCpuOnlyWhileItsDeviceIsDown) {
   Simulation sim({0, 1, 1});
   sim.cost = [](int device, int64_t rows) { return rows * (device == 0 ? 0.001 : 0.01); };
-  TestModel model({.devices = {{1}}});
+  TestModel model({.uses_cpu = false});
   sim.ClosedLoop(model, 1, 100ms);
   sim.Advance(1s);
   EXPECT_EQ(sim.BatchesOn(0), 1);
-  sim.batcher.SetDeviceUp(1, false);
+  sim.batcher.SetWorkingLanes(1, 0);
   sim.Submit(model);
   EXPECT_EQ(sim.started.back().device, 0);
 }
 
 TEST(DevicePool, ModelPinnedToTheCpuIsNeverTriedElsewhere) {
   Simulation sim({0, 1, 1});
-  TestModel model({.devices = {{0}}});
+  TestModel model({.gpus = std::vector<int>()});
   sim.ClosedLoop(model, 16, 1s);
   EXPECT_EQ(sim.BatchesOn(1), 0);
   EXPECT_TRUE(model.queue.trust.empty());
+}
+
+TEST(DevicePool, GpuThatAppearsLaterIsTriedAndUsed) {
+  Simulation sim({0});
+  sim.cost = [](int device, int64_t rows) { return rows * (device == 0 ? 0.01 : 0.001); };
+  TestModel model;
+  sim.ClosedLoop(model, 1, 100ms);
+  sim.batcher.AddDevice({.gpu = 0, .lanes = 2});
+  sim.ClosedLoop(model, 1, 100ms);
+  EXPECT_EQ(sim.started.back().device, 1);
 }
 
 }  // namespace

@@ -62,7 +62,13 @@ TEST(Config, FieldsWithNoMeaningHereOnlyWarn) {
 
 TEST(Config, InstanceGroupsChooseDevices) {
   const auto devices = [](const char* text, bool cpu_stands_by = false) {
-    return *MakePolicy(Must(ParseConfig(text)).message, 3, cpu_stands_by).devices;
+    const Policy policy = MakePolicy(Must(ParseConfig(text)).message, cpu_stands_by);
+    // The CPU and two GPUs.
+    std::vector<int> used;
+    for (const int device : {0, 1, 2}) {
+      if (device == 0 ? policy.uses_cpu : policy.UsesGpu(device - 1)) used.push_back(device);
+    }
+    return used;
   };
   EXPECT_THAT(devices(""), ElementsAre(0, 1, 2));
   EXPECT_THAT(devices("", true), ElementsAre(1, 2));
