@@ -14,7 +14,16 @@ spec:
   containers:
     - name: kserve-container
       image: armature:0.1.0
-      args: [--model-repository=/mnt/models, --model-control-mode=none, --http-port=8080, --grpc-port=9000]
+      args:
+        - --model-repository=/mnt/models
+        - --model-control-mode=none
+        - --strict-readiness
+        - --http-port=8080
+        - --grpc-port=9000
+      # KServe's default only checks that the port is open, which it is before any model has loaded.
+      readinessProbe:
+        httpGet: {path: /v2/health/ready, port: 8080}
+        periodSeconds: 2
       resources:
         requests: {cpu: "1", memory: 512Mi}
         limits: {cpu: "2", memory: 512Mi}

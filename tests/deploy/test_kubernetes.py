@@ -1,16 +1,19 @@
 """The Helm chart and the KServe runtime against a real API server. No pod runs: there is no node."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
 
 import pytest
+from bundled import MODELS
 from processes import ROOT, background, free_port, output_of, wait_for
+from system.serving import Server, fetch
 
 FOLDER = ROOT / "deploy" / "kubernetes"
 TOOLS = ("helm", "kubectl", "kube-apiserver", "etcd")
-pytestmark = pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason=f"needs {', '.join(TOOLS)}")
+pytestmark = pytest.mark.skipif(not all(map(shutil.which, TOOLS)), reason="needs Helm and Kubernetes")
 
 BASE = {"Service", "Deployment", "PodDisruptionBudget"}
 VARIANTS = {
@@ -22,6 +25,7 @@ VARIANTS = {
             "ingress.host=armature.example,ingress.tlsSecretName=edge,ingress.serversTransport=a-b@kubernetescrd",
             "autoscaling.enabled=true,serviceMonitor.enabled=true,serviceMonitor.labels.release=monitoring",
             "args={--threads=2},supplementalGroups={44},models.configMap.name=models",
+            "image.mesa=true,env.RUSTICL_ENABLE=panfrost,env.ARMATURE_THREADS=2,cache.persistentVolumeClaim.claimName=c",
             "extraVolumes[0].name=icd,extraVolumes[0].configMap.name=icd",
             "extraVolumeMounts[0].name=icd,extraVolumeMounts[0].mountPath=/etc/OpenCL/vendors",
         ],
@@ -109,10 +113,48 @@ def test_chart_refuses_settings_that_cannot_work(settings):
     assert "execution error" in subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
 
+def spec_of(kubectl, manifest):
+    return json.loads(kubectl("create", "--dry-run=server", "-f-", "-o", "json", text=manifest))["spec"]
+
+
+def chart_pod(kubectl, *flags):
+    workload = output_of("helm", "template", FOLDER / "chart", "--show-only=templates/workload.yaml", *flags)
+    return spec_of(kubectl, workload)["template"]["spec"]
+
+
+def kserve_pod(kubectl):
+    return spec_of(kubectl, (FOLDER / "kserve-runtime.yaml").read_text())
+
+
+def test_chart_runs_the_mesa_image_unprivileged_with_a_cache(kubectl):
+    pod = chart_pod(kubectl, "--set=image.mesa=true")
+    (container,) = pod["containers"]
+    assert container["image"].endswith("-mesa")
+    assert pod["securityContext"]["runAsUser"] == 65532
+    assert {"name": "XDG_CACHE_HOME", "value": "/cache"} in container["env"]
+    assert {"name": "cache", "mountPath": "/cache"} in container["volumeMounts"]
+    assert {"name": "cache", "emptyDir": {}} in pod["volumes"]
+
+
+@pytest.mark.parametrize("source", ["chart", "kserve"])
+def test_a_pod_whose_only_model_failed_is_not_ready_and_a_sound_one_is(kubectl, source, tmp_path):
+    """The real server with the container's flags, but for its folders and ports."""
+    pod = chart_pod(kubectl, "--set=drainSeconds=0") if source == "chart" else kserve_pod(kubectl)
+    (container,) = pod["containers"]
+    probe = container["readinessProbe"]["httpGet"]
+    assert probe["port"] == "metrics" or f"--http-port={probe['port']}" in container["args"]
+    flags = [flag for flag in container["args"] if not re.search("-port=|=/", flag)]
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "model.onnx").write_text("not a model")
+    for folder, ready in ((tmp_path / "broken", False), (MODELS, True)):
+        with Server(folder, tmp_path / "log", *flags) as server:
+            address = server.metrics if probe["port"] == "metrics" else server.http
+            assert (fetch(f"http://{address}{probe['path']}")[0] == 200) == ready
+
+
 def test_kserve_runtime_holds_a_valid_container(kubectl):
-    runtime = json.loads(kubectl("create", "-f", FOLDER / "kserve-runtime.yaml", "-o", "json"))
     spec = {
-        "containers": runtime["spec"]["containers"],
+        "containers": kserve_pod(kubectl)["containers"],
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
     }
     template = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "kserve"}, "template": {"spec": spec}}

@@ -1,6 +1,7 @@
 image:
   repository: armature
   tag: "" # Default: the chart's appVersion.
+  mesa: false # The variant that holds Mesa's OpenCL driver: adds -mesa to the tag.
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -12,10 +13,18 @@ replicas: 2
 # `persistentVolumeClaim: {claimName: models}`. Empty serves the bundled model.
 models: {}
 
-# More flags for armature-server.
-args: []
+# Where compiled OpenCL programs are kept, as a volume source that user 65532 can write. Empty lasts as long as the pod.
+cache: {}
 
-# The server sizes its threads and memory budget from the limits.
+# A pod is not ready while a model that it should serve has no ready version.
+strictReadiness: true
+
+# More flags for armature-server, and more of its environment, as NAME: value.
+args: []
+env: {}
+
+# The server sizes its threads and memory budget from the limits. For a GPU, add the resource of a device plugin
+# that passes /dev/dri (or the vendor's node): a hostPath volume shows a device, but does not let a pod open it.
 resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 512Mi}
@@ -54,10 +63,11 @@ serviceMonitor:
   interval: 15s
   labels: {}
 
-# For a GPU's driver files.
+# For a GPU, the number of the group that owns its node on the host: `stat -c %g /dev/dri/renderD128`.
+supplementalGroups: []
+# For a GPU vendor's driver files.
 extraVolumes: []
 extraVolumeMounts: []
-supplementalGroups: []
 
 nodeSelector: {}
 tolerations: []

@@ -38,16 +38,22 @@ spec:
             matchLabels: {{- include "armature.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
+        # The plain image's own user. The Mesa image would start as root.
+        runAsUser: 65532
+        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
         supplementalGroups: {{ toJson .Values.supplementalGroups }}
       containers:
         - name: server
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ if .Values.image.mesa }}-mesa{{ end }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --drain-secs={{ .Values.drainSeconds }}
             - --exit-timeout-secs={{ .Values.exitTimeoutSeconds }}
             - --cache-dir=/cache
+            {{- if .Values.strictReadiness }}
+            - --strict-readiness
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
@@ -60,6 +66,12 @@ spec:
             {{- end }}
             {{- range .Values.args }}
             - {{ quote . }}
+            {{- end }}
+          env:
+            # For the OpenCL driver's own cache.
+            - {name: XDG_CACHE_HOME, value: /cache}
+            {{- range $name, $value := .Values.env }}
+            - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}
@@ -96,7 +108,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
       volumes:
-        - {name: cache, emptyDir: {}}
+        - {{ toJson (merge (dict "name" "cache") (.Values.cache | default (dict "emptyDir" dict))) }}
         {{- with .Values.models }}
         - {{ toJson (merge (dict "name" "models") .) }}
         {{- end }}
