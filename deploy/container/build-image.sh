@@ -18,8 +18,10 @@ trap 'rm -rf "$scratch"' EXIT
   deploy/container/make-root.sh "$arch" "$variant" "$scratch/image"
   sed '/ AS files$/,/^$/ d; s/--from=files //' deploy/container/Containerfile >"$scratch/Containerfile"
   # The OCI configuration has no field for a health check. Docker's variant of it does, and every runtime reads both.
-  buildah --root "$scratch/storage" --storage-driver vfs build --quiet --format docker --platform "linux/$arch" \
-    --build-arg "VARIANT=$variant" --tag "docker-archive:$scratch/image.tar:armature:$version$suffix" "$scratch"
+  buildah=(buildah --root "$scratch/storage" --storage-driver vfs)
+  "${buildah[@]}" build --quiet --format docker --platform "linux/$arch" --build-arg "VARIANT=$variant" \
+    --iidfile "$scratch/id" "$scratch"
+  "${buildah[@]}" push --quiet "$(cat "$scratch/id")" "docker-archive:$scratch/image.tar:armature:$version$suffix"
   mkdir -p "$(dirname "$archive")"
   gzip <"$scratch/image.tar" >"$archive"
 } >&2

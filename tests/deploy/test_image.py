@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,13 +101,18 @@ def runc(image, command, *words):
     return ["runc", "--root", image.root.parent / "state", command, *bundle, f"armature-test-{os.getpid()}", *words]
 
 
-def serve_under_runc(image, flags=(), environment=None, capabilities=()):
-    """Checks that it serves as an unprivileged user and stops cleanly. Returns its metrics, its log and its groups."""
+def serve_under_runc(image, device, flags=(), environment=None, capabilities=()):
+    """Checks that `device` serves, unprivileged, and that it stops cleanly. Returns the metrics, log and groups."""
     write_runtime_config(image, flags, environment or {}, capabilities)
     log = image.root.parent / "log"
     with background(runc(image, "run"), log) as container:
         try:
-            metrics = image.check_serves_a_stock_client()
+            # The CPU answers until a GPU has passed its check and compiled the model.
+            deadline, metrics = time.monotonic() + 4 * PATIENCE_SECONDS, ""
+            while value_of(metrics, "armature_batch_size_count", f'device="{device}"') == 0:
+                assert time.monotonic() < deadline, log.read_text()
+                time.sleep(2)
+                metrics = image.check_serves_a_stock_client()
             output_of(*runc(image, "exec", *image.config["Healthcheck"]["Test"][1:]))
             lines = Path(f"/proc/{json.loads(output_of(*runc(image, 'state')))['pid']}/status").read_text().splitlines()
         finally:
@@ -123,7 +129,7 @@ def value_of(metrics, name, label=""):
 
 
 def test_amd64_image_serves_under_runc_within_its_limits(tmp_path):
-    metrics, log, _groups = serve_under_runc(Image.build("amd64", "plain", tmp_path))
+    metrics, log, _groups = serve_under_runc(Image.build("amd64", "plain", tmp_path), "cpu")
     assert 0 < value_of(metrics, "armature_memory_budget_bytes") <= MEMORY_LIMIT
     assert '"device":"cpu","lanes":"1"' in log
 
@@ -131,12 +137,13 @@ def test_amd64_image_serves_under_runc_within_its_limits(tmp_path):
 def test_mesa_image_serves_on_opencl_in_the_render_nodes_group(tmp_path):
     image = Image.build("amd64", "mesa", tmp_path)
     assert any(entry.startswith("RUSTICL_ENABLE=panfrost") for entry in image.config["Env"])
+    # llvmpipe compiles each kernel as it first runs, which can outlast the usual limit.
+    flags = ["--devices=opencl", f"--opencl-timeout-secs={PATIENCE_SECONDS}"]
     metrics, log, groups = serve_under_runc(
-        image, ["--devices=opencl"], {"RUSTICL_ENABLE": "llvmpipe"}, ["CAP_SETUID", "CAP_SETGID"]
+        image, "opencl:0", flags, {"RUSTICL_ENABLE": "llvmpipe"}, ["CAP_SETUID", "CAP_SETGID"]
     )
     assert groups == [RENDER_GROUP]
-    assert "llvmpipe" in log
-    assert value_of(metrics, "armature_batch_size_count", 'device="opencl:0"') > 0
+    assert "llvmpipe" in log and "device_down" not in log
     assert value_of(metrics, "armature_fallback_nodes") == 0
     assert list((tmp_path / "cache").glob("armature/*.program"))
     assert list((tmp_path / "cache").glob("mesa_shader_cache*/*"))
