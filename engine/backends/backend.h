@@ -45,6 +45,9 @@ class Queue {
   virtual size_t memory_bytes() const = 0;
 };
 
+// Asked before memory grows to so many bytes. An error forbids it.
+using ReserveBytes = std::function<absl::Status(size_t bytes)>;
+
 struct RunContext {
   // Dense host memory for the graph's inputs and outputs, aligned to an element. No output overlaps anything else.
   absl::Span<const void* const> inputs;
@@ -55,6 +58,8 @@ struct RunContext {
   Queue* queue = nullptr;      // From the backend's MakeQueue.
   // Empty, or a place for each step's time.
   absl::Span<double> step_seconds;
+  // If set, for what a step holds beside the arena, until it ends.
+  ReserveBytes reserve_heap;
 };
 
 // Immutable: any number of executors may run it at once.

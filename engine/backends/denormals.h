@@ -1,4 +1,4 @@
-// Treats subnormal floats as zero for a while. On x86-64 they can make a kernel many times slower.
+// Treats subnormal floats as zero for a while, or as what they are. On x86-64 they can make a kernel many times slower.
 #pragma once
 
 #if defined(__x86_64__)
@@ -8,18 +8,22 @@
 namespace armature {
 
 // For the calling thread, while it lives. Arm cores handle subnormals at full speed, so there it does nothing.
-class [[maybe_unused]] FlushDenormals {
+template <bool kFlushes>
+class [[maybe_unused]] DenormalMode {
 #if defined(__x86_64__)
  public:
-  FlushDenormals() { _mm_setcsr(saved_ | kFlushResultsAndInputs); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { _mm_setcsr(saved_); }
+  DenormalMode() { _mm_setcsr(kFlushes ? saved_ | kFlushResultsAndInputs : saved_ & ~kFlushResultsAndInputs); }
+  DenormalMode(const DenormalMode&) = delete;
+  DenormalMode& operator=(const DenormalMode&) = delete;
+  ~DenormalMode() { _mm_setcsr(saved_); }
 
  private:
   static constexpr unsigned kFlushResultsAndInputs = 0x8040;
   const unsigned saved_ = _mm_getcsr();
 #endif
 };
+
+using FlushDenormals = DenormalMode<true>;
+using KeepDenormals = DenormalMode<false>;
 
 }  // namespace armature

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/graph/constant.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature {
 
@@ -38,9 +38,9 @@ class WeightCache {
     size_t bytes = 0;
   };
 
-  mutable std::mutex mutex_;
-  std::map<Key, Held> entries_;
-  size_t sweep_at_ = 0;
+  mutable Mutex mutex_;
+  std::map<Key, Held> entries_ ABSL_GUARDED_BY(mutex_);
+  size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace armature

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cstring>
-#include <mutex>
 #include <optional>
 #include <utility>
 
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/status.h"
 
 namespace armature {
@@ -87,17 +87,18 @@ struct Constant::State {
   Constant original;  // Set if this is another constant's bytes under a new description.
   int recipes = 0;    // How many a Load may run.
 
-  std::mutex mutex;
+  Mutex mutex;
   // One of these two is set.
-  std::optional<absl::StatusOr<Tensor>> values;
-  std::shared_ptr<const Derivation> derivation;
-  bool restored = false;
+  std::optional<absl::StatusOr<Tensor>> values ABSL_GUARDED_BY(mutex);
+  std::shared_ptr<const Derivation> derivation ABSL_GUARDED_BY(mutex);
+  bool restored ABSL_GUARDED_BY(mutex) = false;
   std::atomic<bool> has_run = false;
 };
 
 Constant::Constant(Tensor tensor) : state_(std::make_shared<State>()) {
   state_->info = tensor.info();
   state_->key = KeyOf(tensor);
+  const MutexLock lock(state_->mutex);
   state_->values = std::move(tensor);
 }
 
@@ -127,10 +128,14 @@ Constant Constant::Derive(TensorInfo info, std::string_view name, std::vector<Co
   state.info = std::move(info);
   state.key = hasher.key();
   state.original = std::move(original);
+  MutexLock lock(state.mutex);
   state.derivation =
       std::make_shared<State::Derivation>(State::Derivation{std::move(sources), std::move(recipe), std::move(inverse)});
   if (state.recipes > kMaxRecipes) {
-    state.values = derived.Load();
+    lock.Unlock();
+    absl::StatusOr<Tensor> values = derived.Load();
+    lock.Lock();
+    state.values = std::move(values);
     state.derivation = nullptr;
     state.original = Constant();
     state.recipes = 0;
@@ -143,10 +148,10 @@ const TensorInfo& Constant::info() const { return state_->info; }
 const Constant::Key& Constant::key() const { return state_->key; }
 
 absl::StatusOr<Tensor> Constant::Load() const {
-  std::unique_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   if (state_->values) return *state_->values;
   const std::shared_ptr<const State::Derivation> derivation = state_->derivation;
-  lock.unlock();
+  lock.Unlock();
 
   std::vector<Tensor> sources;
   for (const Constant& source : derivation->sources) {
@@ -160,7 +165,7 @@ absl::StatusOr<Tensor> Constant::Load() const {
   result = result.As(info());
   state_->has_run = true;
   if (info().bytes() <= kKeptBytes) {
-    lock.lock();
+    lock.Lock();
     state_->values = result;
     state_->derivation = nullptr;
   }
@@ -173,7 +178,7 @@ void Constant::RestoreFrom(std::function<absl::StatusOr<Tensor>()> restore) cons
   auto derivation = std::make_shared<const State::Derivation>(
       State::Derivation{.recipe = [restore](absl::Span<const Tensor>) { return restore(); }});
   {
-    const std::lock_guard lock(state_->mutex);
+    const MutexLock lock(state_->mutex);
     if (std::exchange(state_->restored, true)) return;
     state_->values.reset();
     state_->derivation.swap(derivation);
@@ -193,7 +198,7 @@ Constant Constant::quantized() const {
 }
 
 size_t Constant::resident_bytes() const {
-  const std::lock_guard lock(state_->mutex);
+  const MutexLock lock(state_->mutex);
   return state_->values ? info().bytes() : 0;
 }
 

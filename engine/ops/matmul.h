@@ -25,7 +25,11 @@ struct Attention {
   static constexpr std::string_view kName = "Attention";
   int64_t heads = 1;
   float scale = 1;
-  ARMATURE_FIELDS(heads, scale)
+  // The mask is not added: where it is below zero it is the score, even in place of a NaN.
+  bool mask_replaces = false;
+  // Weights that softmax gives as NaN become zero.
+  bool zero_nan_weights = false;
+  ARMATURE_FIELDS(heads, scale, mask_replaces, zero_nan_weights)
 
   Results Infer(Operands inputs) const;
   int CarriedAxis(Operands inputs, int input, int axis) const;

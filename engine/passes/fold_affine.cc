@@ -16,6 +16,8 @@ using Arithmetic = ops::Eltwise::Kind;
 // Weighted operators and normalizations both have their inputs in this order.
 constexpr size_t kScale = ops::kWeights;
 constexpr size_t kBias = ops::kBias;
+// A larger one could make weights or products infinite, and so NaN of a sum that should be finite or infinite.
+constexpr float kLargestFoldedFactor = 0x1p60f;
 
 bool IsNormalization(const ops::Op& op) { return op.Is<ops::LayerNormalization>() || op.Is<ops::GroupNormalization>(); }
 
@@ -55,8 +57,19 @@ ValueId FactorsOfRuns(Rewriter& graph, const Node& absorber, ValueId factors) {
                    {graph.Add(ops::Reshape{{groups, 1, weights[1]}}, {factors})});
 }
 
+// Whether no value is beyond `most`, and the largest is not subnormal. Some may be, as those of dead channels are.
+bool IsModerate(const Rewriter& graph, ValueId constant, float most) {
+  if (constant == kNoValue) return true;
+  const absl::StatusOr<Tensor> tensor = graph.Read(constant);
+  if (!tensor.ok()) return false;
+  float largest = 0;
+  for (const float value : tensor->values<float>()) largest = std::max(largest, std::fabs(value));
+  return largest <= most && !IsSubnormal(largest);
+}
+
 // `factors` and `terms` are constants or kNoValue. The factors apply first.
 ValueId Absorb(Rewriter& graph, const Node& absorber, ValueId factors, ValueId terms) {
+  if (!IsModerate(graph, factors, kLargestFoldedFactor) || !IsModerate(graph, terms, INFINITY)) return kNoValue;
   const int64_t channels = graph.shape(absorber.outputs[0]).back();
   std::vector<ValueId> inputs = WithInput(absorber, kBias, absorber.input(kBias));
   ValueId& scale = inputs[kScale];
@@ -77,12 +90,6 @@ ValueId Absorb(Rewriter& graph, const Node& absorber, ValueId factors, ValueId t
   return EmitMerged(graph, absorber, absorber.op, std::move(inputs));
 }
 
-// An infinite factor in the weights would make NaN of a sum that should be infinite.
-bool HasFiniteReciprocals(const Rewriter& graph, ValueId constant) {
-  const absl::StatusOr<Tensor> tensor = graph.Read(constant);
-  return tensor.ok() && std::ranges::all_of(tensor->values<float>(), [](float c) { return std::isnormal(1 / c); });
-}
-
 ValueId FoldOperand(Rewriter& graph, const Node& absorber, Arithmetic kind, ValueId constant, bool constant_first) {
   using Kind = ops::Activation::Kind;
   switch (kind) {
@@ -94,7 +101,7 @@ ValueId FoldOperand(Rewriter& graph, const Node& absorber, Arithmetic kind, Valu
     case Arithmetic::kMultiply:
       return Absorb(graph, absorber, constant, kNoValue);
     case Arithmetic::kDivide:
-      if (constant_first || !HasFiniteReciprocals(graph, constant)) return kNoValue;
+      if (constant_first) return kNoValue;
       return Absorb(graph, absorber, graph.Add(ops::Activation{Kind::kReciprocal}, {constant}), kNoValue);
     default:
       return kNoValue;
@@ -117,7 +124,6 @@ ValueId FoldAffine(Rewriter& graph, const Node& node) {
     const ValueId constant = node.inputs[side];
     const Node* absorber = graph.IsConstant(constant) ? MatchAbsorber(graph, node.inputs[1 - side]) : nullptr;
     if (absorber == nullptr || !IsPerChannel(graph.shape(constant), graph.shape(absorber->outputs[0]))) continue;
-    if (!std::isfinite(graph.Scalar(constant).value_or(0))) continue;
     const ValueId folded = FoldOperand(graph, *absorber, eltwise->kind, constant, side == 0);
     return folded == kNoValue ? kNoValue : graph.Add(eltwise->activation, {folded});
   }
@@ -139,6 +145,9 @@ ValueId ConvolutionForAffine(Rewriter& graph, const Node& node) {
   const int factors = is_channel_constant(product.input(0)) ? 0 : 1;
   const ValueId x = product.input(1 - factors);
   if (!is_channel_constant(product.input(factors)) || graph.shape(x) != shape) return kNoValue;
+  if (!IsModerate(graph, product.input(factors), INFINITY) || !IsModerate(graph, node.inputs[terms], INFINITY)) {
+    return kNoValue;
+  }
   return graph.Add(ops::Convolution{.groups = shape[3], .layout = ops::Layout::kNhwc},
                    {x, graph.Add(ops::Reshape{{shape[3], 1, 1, 1}}, {product.input(factors)}),
                     Spread(graph, node.inputs[terms], shape[3])});

@@ -7,6 +7,8 @@
 namespace armature::passes {
 namespace {
 
+bool HasSubnormal(const ops::Activation& activation) { return IsSubnormal(activation.a) || IsSubnormal(activation.b); }
+
 template <typename T>
 ops::Op WithEpilogue(T op, const ops::Epilogue& epilogue) {
   op.epilogue = epilogue;
@@ -24,6 +26,7 @@ ValueId EmitWithEpilogue(Rewriter& graph, const Node& weighted, const ops::Epilo
 
 ValueId FuseActivation(Rewriter& graph, ValueId x, const ops::Activation& activation) {
   if (const Node* weighted = SoleWeightedProducer(graph, x)) {
+    if (HasSubnormal(activation)) return kNoValue;
     ops::Epilogue epilogue = *EpilogueOf(weighted->op);
     ops::Activation& last = weighted->input(ops::kResidual) == kNoValue ? epilogue.before : epilogue.after;
     if (!last.is_identity()) return kNoValue;
@@ -61,7 +64,8 @@ ValueId FuseEpilogue(Rewriter& graph, const Node& node) {
     return affine->exact ? FuseActivation(graph, affine->x, ToActivation(*affine)) : kNoValue;
   }
   const auto* eltwise = node.op.As<ops::Eltwise>();
-  if (eltwise == nullptr || eltwise->kind != ops::Eltwise::Kind::kAdd) return kNoValue;
+  if (eltwise == nullptr || eltwise->kind != ops::Eltwise::Kind::kAdd || HasSubnormal(eltwise->activation))
+    return kNoValue;
   return FuseResidual(graph, node, eltwise->activation);
 }
 

@@ -33,6 +33,8 @@ std::optional<Affine> ScalarArithmetic(ops::Eltwise::Kind kind, ValueId x, float
 
 bool IsFloat32(const Rewriter& graph, const Node& node) { return graph.type(node.outputs[0]) == DataType::kFloat32; }
 
+bool IsSubnormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
+
 Match<ops::Eltwise> MatchEltwise(const Rewriter& graph, const Node* node, ops::Eltwise::Kind kind) {
   const Match<ops::Eltwise> match(node);
   const bool fits = match && match->kind == kind && match->activation.is_identity() && IsFloat32(graph, *node);

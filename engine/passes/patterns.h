@@ -15,6 +15,9 @@ bool IsFloat32(const Rewriter& graph, const Node& node);
 Match<ops::Eltwise> MatchEltwise(const Rewriter& graph, const Node* node, ops::Eltwise::Kind kind);
 Match<ops::Activation> MatchActivation(const Rewriter& graph, const Node* node, ops::Activation::Kind kind);
 
+// Convolutions and products may take such a number for zero, so it is kept out of them.
+bool IsSubnormal(float value);
+
 // slope x + offset, in float32 and in the shape of x.
 struct Affine {
   ValueId x = kNoValue;

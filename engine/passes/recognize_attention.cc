@@ -1,7 +1,6 @@
 // softmax(scale q k' + mask) v becomes one node, whose scores never leave the cache. It takes its heads side by side,
 // as the projections make them, so the Permutes that are emitted here cancel the model's own.
 #include <algorithm>
-#include <cmath>
 
 #include "engine/passes/patterns.h"
 #include "engine/passes/rules.h"
@@ -9,12 +8,10 @@
 namespace armature::passes {
 namespace {
 
-// Adding a score to a number below this leaves that number.
-constexpr float kAbsorbingScore = -1e30f;
-
 struct Scores {
   Match<ops::MatMul> product;
   ValueId mask = kNoValue;
+  bool mask_replaces = false;
 };
 
 // The mask is added to the product, or says where that is overwritten.
@@ -26,10 +23,10 @@ Scores MatchScores(Rewriter& graph, ValueId value) {
   const auto choice = graph.SolelyMadeBy<ops::Select>(value);
   for (int side : {0, 1}) {
     if (sum && product_at(sum.input(side))) return {product_at(sum.input(side)), sum.input(1 - side)};
-    if (choice && product_at(choice.input(1 + side)) &&
-        graph.Scalar(choice.input(2 - side)).value_or(0) < kAbsorbingScore) {
+    if (choice && product_at(choice.input(1 + side)) && graph.Scalar(choice.input(2 - side)).value_or(0) <= -1) {
       const ValueId zero = graph.AddScalar(DataType::kFloat32, 0);
-      return {product_at(choice.input(1 + side)), graph.Add(ops::Select{}, WithInput(*choice.node, 1 + side, zero))};
+      return {product_at(choice.input(1 + side)), graph.Add(ops::Select{}, WithInput(*choice.node, 1 + side, zero)),
+              true};
     }
   }
   return {product_at(value)};
@@ -43,15 +40,6 @@ Match<ops::Softmax> MatchGuardedSoftmax(const Rewriter& graph, ValueId value) {
   const bool fits = is_nan && is_nan->kind == ops::Compare::Kind::kNotEqual && is_nan.input(0) == choice.input(2) &&
                     is_nan.input(1) == choice.input(2);
   return fits ? graph.MadeBy<ops::Softmax>(choice.input(2)) : Match<ops::Softmax>();
-}
-
-// `mixed` is [batch, positions, heads, depth].
-ValueId ZeroMaskedRows(Rewriter& graph, ValueId mixed, ValueId mask) {
-  const ValueId best = graph.Add(ops::Reduction{ops::Reduction::Kind::kMax, {3}, true}, {mask});
-  const ValueId is_masked =
-      graph.Add(ops::Compare{ops::Compare::Kind::kEqual},
-                {graph.Add(ops::Permute{{0, 2, 1, 3}}, {best}), graph.AddScalar(DataType::kFloat32, -INFINITY)});
-  return graph.Add(ops::Select{}, {is_masked, graph.AddScalar(DataType::kFloat32, 0), mixed});
 }
 
 Shape LeadingAxes(Shape shape) {
@@ -84,7 +72,7 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
   const int rank = graph.rank(node.inputs[0]);
   if (!softmax || softmax->log || softmax->beta != 1 || softmax->axis != rank - 1 || rank < 3 || rank > 4)
     return kNoValue;
-  const auto [scores, mask] = MatchScores(graph, softmax.input(0));
+  const auto [scores, mask, mask_replaces] = MatchScores(graph, softmax.input(0));
   if (!scores) return kNoValue;
   const std::vector<ValueId> operands = {scores.input(0), scores.input(1), node.inputs[1]};
   const Shape result = graph.shape(node.outputs[0]);
@@ -103,9 +91,8 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
     if (rank == 3) shape.insert(shape.begin() + (heads == 1 ? 1 : 0), 1);
     inputs.push_back(graph.Add(ops::Reshape{shape}, {mask}));
   }
-  ValueId mixed = graph.Add(ops::Attention{heads, scores->scale}, inputs);
+  ValueId mixed = graph.Add(ops::Attention{heads, scores->scale, mask_replaces, static_cast<bool>(guarded)}, inputs);
   mixed = graph.Add(ops::Reshape{{batch, result.end()[-2], heads, result.end()[-1]}}, {mixed});
-  if (guarded && mask != kNoValue) mixed = ZeroMaskedRows(graph, mixed, inputs.back());
   return graph.Add(ops::Reshape{result}, {graph.Add(ops::Permute{{0, 2, 1, 3}}, {mixed})});
 }
 

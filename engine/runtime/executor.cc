@@ -129,6 +129,9 @@ class Executor::State {
   absl::Status RunStage(const Stage& stage, size_t depth, OutputAllocator allocate_output, const RunOptions& options) {
     ARMATURE_RETURN_IF_ERROR(Grow(arena_, stage.plan.working_bytes(ThreadsOf(options)), options));
     workspace_.arena = arena_.data.get();
+    workspace_.reserve_heap = [this, &options](size_t bytes) {
+      return options.reserve_memory ? options.reserve_memory(memory_bytes() + bytes) : absl::OkStatus();
+    };
     inputs_.clear();
     for (TensorId tensor : stage.inputs) inputs_.push_back(data_[tensor]);
     ARMATURE_RETURN_IF_ERROR(PlaceResults(stage, depth, allocate_output, options));

@@ -119,7 +119,8 @@ absl::Status Plan::Run(absl::Span<const void* const> inputs, absl::Span<void* co
                                                    .arena = workspace.arena + crossing_bytes_,
                                                    .pool = options.pool,
                                                    .queue = workspace.queues[segment.backend].get(),
-                                                   .step_seconds = absl::MakeSpan(workspace.step_seconds)}));
+                                                   .step_seconds = absl::MakeSpan(workspace.step_seconds),
+                                                   .reserve_heap = workspace.reserve_heap}));
     for (size_t i = 0; i < workspace.step_seconds.size(); ++i) {
       options.profile->push_back({steps[i], workspace.step_seconds[i]});
     }

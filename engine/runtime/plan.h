@@ -19,6 +19,7 @@ namespace armature {
 struct Workspace {
   std::byte* arena = nullptr;                  // Plan::working_bytes of it.
   std::vector<std::unique_ptr<Queue>> queues;  // One for each backend of the device.
+  ReserveBytes reserve_heap;                   // See RunContext.
   // Kept between runs only for their capacity.
   std::vector<const void*> program_inputs;
   std::vector<void*> program_outputs;

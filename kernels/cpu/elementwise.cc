@@ -109,6 +109,10 @@ void Activate(const Activation& activation, Rows input, Rows output, int64_t row
   }
 }
 
+void Mask(const BinaryArgs& args) {
+  Zip(args, [](Vec x, Vec y) { return y < Vec{} ? y : x; });
+}
+
 void Binary(const BinaryArgs& args) {
   switch (args.kind) {
     case BinaryArgs::kAdd:
@@ -124,10 +128,10 @@ void Binary(const BinaryArgs& args) {
       Zip(args, [](Vec x, Vec y) { return x / y; });
       break;
     case BinaryArgs::kMin:
-      Zip(args, [](Vec x, Vec y) { return Min(x, y); });
+      Zip(args, [](Vec x, Vec y) { return Smaller(x, y); });
       break;
     case BinaryArgs::kMax:
-      Zip(args, [](Vec x, Vec y) { return Max(x, y); });
+      Zip(args, [](Vec x, Vec y) { return Larger(x, y); });
       break;
     case BinaryArgs::kSquaredDifference:
       Zip(args, [](Vec x, Vec y) { return (x - y) * (x - y); });

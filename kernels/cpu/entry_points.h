@@ -15,6 +15,7 @@ void Pool(const PoolArgs& args);
 void Blend(const BlendArgs& args);
 void Activate(const Activation& activation, Rows input, Rows output, int64_t rows, int64_t columns);
 void Binary(const BinaryArgs& args);
+void Mask(const BinaryArgs& args);
 void Reduce(const ReduceArgs& args);
 void Normalize(const NormalizeArgs& args);
 

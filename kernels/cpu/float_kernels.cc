@@ -44,6 +44,7 @@ const FloatKernels kFloatKernels = {
     .blend = Blend,
     .activate = Activate,
     .binary = Binary,
+    .mask = Mask,
     .reduce = Reduce,
     .normalize = Normalize,
     .from_float = Convert<float, Real>,

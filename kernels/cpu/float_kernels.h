@@ -172,7 +172,7 @@ struct ReduceArgs : LineArgs {
 };
 
 struct NormalizeArgs : LineArgs {
-  enum Kind { kSoftmax, kLogSoftmax, kL2, kLayer };
+  enum Kind { kSoftmax, kSoftmaxOrZeros, kLogSoftmax, kL2, kLayer };  // The zeros stand for NaN.
   Kind kind = kSoftmax;
   float parameter = 1;  // A softmax's beta, or the others' epsilon.
   // For kLayer, which is never `across`. Either may be null.
@@ -207,6 +207,8 @@ struct FloatKernels {
   void (*blend)(const BlendArgs&);
   void (*activate)(const Activation&, Rows input, Rows output, int64_t rows, int64_t columns);
   void (*binary)(const BinaryArgs&);
+  // y < 0 ? y : x, whatever the kind.
+  void (*mask)(const BinaryArgs&);
   void (*reduce)(const ReduceArgs&);
   void (*normalize)(const NormalizeArgs&);
   // Between float32 and these kernels' values, over rows x columns.

@@ -86,7 +86,6 @@ ARMATURE_INLINE void ForEachLine(const LineArgs& args, Body body) {
 
 constexpr auto kSame = [](Vec x) { return x; };
 constexpr auto kAdd = [](Vec x, Vec y) { return x + y; };
-constexpr auto kLarger = [](Vec x, Vec y) { return Max(x, y); };
 
 template <typename Combine>
 void ReduceWith(const ReduceArgs& args, float neutral, Combine combine) {
@@ -94,11 +93,13 @@ void ReduceWith(const ReduceArgs& args, float neutral, Combine combine) {
 }
 
 void Softmax(const NormalizeArgs& args) {
-  const Vec beta = Splat(args.parameter);
+  // Scaling comes last: the rounding error of a huge product could be more than exp takes.
+  const Vec sign = Splat(args.parameter < 0 ? -1 : 1), steepness = Abs(Splat(args.parameter));
   ForEachLine(args, [&](auto line) {
+    // A NaN that this passes over still reaches the sum.
     const Vec largest = line.Fold(
-        Splat(-kInfinity), [&](Vec x) { return x * beta; }, kLarger);
-    const auto shifted = [&](Vec x) { return MulAdd(x, beta, -largest); };
+        Splat(-kInfinity), [&](Vec x) { return x * sign; }, [](Vec x, Vec y) { return Max(x, y); });
+    const auto shifted = [&](Vec x) { return MulAdd(x, sign, -largest) * steepness; };
     if (args.kind == NormalizeArgs::kLogSoftmax) {
       // The sum is 1 plus a rest, which is kept apart: added to 1, it would vanish when one class is nearly certain.
       const auto below_largest = [&](Vec x) { return shifted(x) >= Vec{} ? Vec{} : ExpOfSmall(shifted(x)); };
@@ -110,7 +111,8 @@ void Softmax(const NormalizeArgs& args) {
     } else {
       line.Write([&](Vec x) { return ExpOfSmall(shifted(x)); });
       const Vec scale = Splat(1) / line.Written().Fold(Vec{}, kSame, kAdd);
-      line.Written().Write([&](Vec x) { return x * scale; });
+      if (args.kind == NormalizeArgs::kSoftmax) return line.Written().Write([&](Vec x) { return x * scale; });
+      line.Written().Write([&, is_number = scale == scale](Vec x) { return FromBits(Bits(x * scale) & is_number); });
     }
   });
 }
@@ -149,9 +151,9 @@ void Reduce(const ReduceArgs& args) {
     case ReduceArgs::kSum:
       return ReduceWith(args, 0, kAdd);
     case ReduceArgs::kMin:
-      return ReduceWith(args, kInfinity, [](Vec x, Vec y) { return Min(x, y); });
+      return ReduceWith(args, kInfinity, [](Vec x, Vec y) { return Smaller(x, y); });
     case ReduceArgs::kMax:
-      return ReduceWith(args, -kInfinity, kLarger);
+      return ReduceWith(args, -kInfinity, [](Vec x, Vec y) { return Larger(x, y); });
     case ReduceArgs::kProduct:
       return ReduceWith(args, 1, [](Vec x, Vec y) { return x * y; });
   }
@@ -160,6 +162,7 @@ void Reduce(const ReduceArgs& args) {
 void Normalize(const NormalizeArgs& args) {
   switch (args.kind) {
     case NormalizeArgs::kSoftmax:
+    case NormalizeArgs::kSoftmaxOrZeros:
     case NormalizeArgs::kLogSoftmax:
       return Softmax(args);
     case NormalizeArgs::kL2:

@@ -46,7 +46,7 @@ ARMATURE_INLINE void PoolPixels(const PoolArgs& args, const PoolRow& window, int
           for (int64_t j = columns.begin; j < columns.end; ++j, from += column_step) {
             ARMATURE_UNROLL for (int p = 0; p < kPixels; ++p) {
               const Vec value = Load(from + p * pixel_step, lanes);
-              totals[p] = kKind == PoolArgs::kMax       ? Max(totals[p], value)
+              totals[p] = kKind == PoolArgs::kMax       ? Larger(totals[p], value)
                           : kKind == PoolArgs::kAverage ? totals[p] + value
                                                         : MulAdd(value, value, totals[p]);
             }

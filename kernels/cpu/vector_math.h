@@ -18,6 +18,9 @@ ARMATURE_INLINE Vec WithSign(Vec magnitude, Vec x) {
   return FromBits(Bits(magnitude) | (Bits(x) & Bits(Splat(-0.0f))));
 }
 ARMATURE_INLINE Vec Clamp(Vec x, Vec low, Vec high) { return Min(high, Max(low, x)); }
+// Min and Max that pass on a NaN from either side.
+ARMATURE_INLINE Vec Smaller(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Min(a, b) : a == a ? Min(a, b) : a; }
+ARMATURE_INLINE Vec Larger(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Max(a, b) : a == a ? Max(a, b) : a; }
 
 // Coefficients from the constant term up.
 template <typename... Rest>
@@ -90,10 +93,13 @@ ARMATURE_INLINE Vec LogOfRatio(Vec s) {
 }
 
 ARMATURE_INLINE Vec Log(Vec x) {
-  // x = 2^n m, with m between sqrt(1/2) and sqrt(2).
-  const IntVec n = (Bits(x) - Bits(Splat(0.70710678f))) >> kMantissaBits;
-  const Vec m = FromBits(Bits(x) - (n << kMantissaBits));
-  const Vec log = MulAdd(__builtin_convertvector(n, Vec), Splat(kLn2), LogOfRatio((m - Splat(1)) / (m + Splat(1))));
+  // A subnormal number is first scaled up to a normal one. That is 2^n m, with m between sqrt(1/2) and sqrt(2).
+  const auto is_subnormal = (Bits(x) >> kMantissaBits) == IntVec{};
+  const IntVec bits = Bits(is_subnormal ? x * Splat(1 << kMantissaBits) : x);
+  const IntVec n = (bits - Bits(Splat(0.70710678f))) >> kMantissaBits;
+  const Vec m = FromBits(bits - (n << kMantissaBits));
+  const Vec power = __builtin_convertvector(is_subnormal ? n - kMantissaBits : n, Vec);
+  const Vec log = MulAdd(power, Splat(kLn2), LogOfRatio((m - Splat(1)) / (m + Splat(1))));
   const Vec special = x == Vec{} ? Splat(-kInfinity) : x < Vec{} ? Splat(__builtin_nanf("")) : x;
   return ((x > Vec{}) & (x < Splat(kInfinity))) ? log : special;
 }
@@ -114,8 +120,8 @@ ARMATURE_INLINE Vec ErfExponent(Vec x) {
 ARMATURE_INLINE Vec Erf(Vec x) { return WithSign(Abs(ExpMinusOne(ErfExponent(Abs(x)))), x); }
 
 ARMATURE_INLINE Vec Gelu(Vec x) {
-  const Vec bounded = Min(Splat(4 * 1.41421356f), Abs(x));
-  return MulAdd(bounded * Splat(-0.5f), ExpOfSmall(ErfExponent(bounded * Splat(0.70710678f))), Max(Vec{}, x));
+  const Vec half = x * Splat(0.5f), bounded = Min(Splat(2 * 1.41421356f), Abs(half));
+  return MulAdd(-bounded, ExpOfSmall(ErfExponent(bounded * Splat(1.41421356f))), half + Abs(half));
 }
 
 }  // namespace armature::kernels::ARMATURE_ISA

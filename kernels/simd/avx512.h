@@ -31,6 +31,7 @@ ARMATURE_INLINE void Store(void* to, Vec value, Tail tail) { _mm512_mask_storeu_
 
 ARMATURE_INLINE Vec Splat(float value) { return value - Vec{}; }
 ARMATURE_INLINE Vec MulAdd(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline constexpr bool kMinMaxPassEitherNaN = false;
 ARMATURE_INLINE Vec Min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 ARMATURE_INLINE Vec Max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 ARMATURE_INLINE Vec Sqrt(Vec x) { return _mm512_sqrt_ps(x); }

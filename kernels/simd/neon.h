@@ -16,6 +16,7 @@ inline constexpr int kTileRows[] = {0, 8, 8, 6, 6};
 
 ARMATURE_INLINE Vec Splat(float value) { return vdupq_n_f32(value); }
 ARMATURE_INLINE Vec MulAdd(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+inline constexpr bool kMinMaxPassEitherNaN = true;
 ARMATURE_INLINE Vec Min(Vec a, Vec b) { return vminq_f32(a, b); }
 ARMATURE_INLINE Vec Max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 ARMATURE_INLINE Vec Sqrt(Vec x) { return vsqrtq_f32(x); }

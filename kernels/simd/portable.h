@@ -13,6 +13,7 @@ inline constexpr int kTileRows[] = {0, 4, 4};
 
 ARMATURE_INLINE Vec Splat(float value) { return value - Vec{}; }
 ARMATURE_INLINE Vec MulAdd(Vec a, Vec b, Vec c) { return a * b + c; }
+inline constexpr bool kMinMaxPassEitherNaN = false;
 ARMATURE_INLINE Vec Min(Vec a, Vec b) { return a < b ? a : b; }
 ARMATURE_INLINE Vec Max(Vec a, Vec b) { return a > b ? a : b; }
 

@@ -1,2 +1,2 @@
 armature_library(test_support PUBLIC armature_reference)
-target_compile_options(armature_test_support PRIVATE -O1)
+target_compile_options(armature_test_support PRIVATE $<$<CONFIG:Release>:-O1>)

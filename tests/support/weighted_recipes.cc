@@ -144,11 +144,12 @@ Recipe Attention(Random& random) {
   const Ints sizes = {random.Int(1, 2), random.Int(1, 4), random.Int(1, 30), DrawChannels(random), random.Int(1, 40)};
   const int64_t batch = sizes[0], heads = sizes[1], queries = sizes[2], keys = sizes[3], depth = sizes[4];
   const int64_t value_depth = random.Chance(0.5f) ? depth : random.Int(1, 70);
-  Recipe recipe{ops::Attention{heads, 1 / std::sqrt(static_cast<float>(depth))},
-                {{DrawValues(random, {batch, queries, heads * depth}, 2)},
-                 {DrawValues(random, {batch, keys, heads * depth}, 2)},
-                 {DrawValues(random, {batch, keys, heads * value_depth})}},
-                kLongSum};
+  Recipe recipe{
+      ops::Attention{heads, 1 / std::sqrt(static_cast<float>(depth)), random.Chance(0.3f), random.Chance(0.3f)},
+      {{DrawValues(random, {batch, queries, heads * depth}, 2)},
+       {DrawValues(random, {batch, keys, heads * depth}, 2)},
+       {DrawValues(random, {batch, keys, heads * value_depth})}},
+      kLongSum};
   if (random.Chance(0.6f)) {
     Shape shape = {batch, heads, queries, keys};
     for (int64_t& extent : shape) extent = random.Chance(&extent == &shape.back() ? 0.1f : 0.5f) ? 1 : extent;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/backends/denormals.h"
+
 namespace armature::cpu {
 namespace {
 
@@ -58,6 +60,8 @@ LoopNest::LoopNest(Loops loops, double cycles) : loops_(std::move(loops)) {
 
 void LoopNest::Run(const Frame& frame, absl::FunctionRef<void(const Offsets&, int64_t, int64_t)> piece) const {
   const auto run = [&](int64_t row, int64_t end_row, int64_t column, int64_t end_column) {
+    // Sums of products lose nothing that matters by flushing, but models add 1e-45 to keep a logarithm finite.
+    const KeepDenormals keep;
     while (row < end_row) {
       Offsets offsets = Advanced({}, columns(), column);
       int64_t rest = row;

@@ -149,21 +149,23 @@ class Attention final : public Step {
     keys_.PackAll(of_head(k_, item * positions_, key_size_).data, keys);
     values_.PackAll(of_head(v_, item * positions_, value_size_).data, values);
     const int64_t block = EvenPiece(end - begin, kBlockRows);
+    const auto apply_mask = attention_.mask_replaces ? kernels_.mask : kernels_.binary;
+    const auto softmax =
+        attention_.zero_nan_weights ? kernels::NormalizeArgs::kSoftmaxOrZeros : kernels::NormalizeArgs::kSoftmax;
     for (int64_t first = begin; first < end; first += block) {
       const int64_t rows = std::min(block, end - first), row = item * queries_ + first;
       keys_.MultiplyAll(keys, of_head(q_, row, key_size_), rows, mask_ ? attention_.scale : 1, scores);
       if (mask_) {
         char* mask =
             frame.Address(mask_) + item * mask_strides_[0] + head * mask_strides_[1] + first * mask_strides_[2];
-        kernels_.binary({.rows = rows,
-                         .columns = positions_,
-                         .x = scores,
-                         .y = {mask, mask_strides_[2]},
-                         .output = scores,
-                         .y_repeats = mask_strides_[3] == 0});
+        apply_mask({.rows = rows,
+                    .columns = positions_,
+                    .x = scores,
+                    .y = {mask, mask_strides_[2]},
+                    .output = scores,
+                    .y_repeats = mask_strides_[3] == 0});
       }
-      kernels_.normalize(
-          {{scores, scores, rows, positions_}, kernels::NormalizeArgs::kSoftmax, mask_ ? 1 : attention_.scale});
+      kernels_.normalize({{scores, scores, rows, positions_}, softmax, mask_ ? 1 : attention_.scale});
       values_.MultiplyAll(values, scores, rows, 1, of_head(output_, row, value_size_));
     }
   }

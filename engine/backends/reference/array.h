@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "absl/types/span.h"
 #include "engine/ops/descriptor.h"
@@ -65,6 +64,9 @@ using Output = Array<std::byte>;
 struct Stride {
   int64_t first = 0;
   int64_t step = 1;
+
+  // Without the first `skipped` of them.
+  Stride From(int64_t skipped) const { return {first + skipped * step, step}; }
 };
 
 // Doubles are real values: quantization is applied both ways. A double becomes a plain integer by rounding toward zero
@@ -75,19 +77,6 @@ void Write(absl::Span<const double> values, const Output& to, Stride where = {})
 void Read(const Input& from, Stride where, absl::Span<int64_t> values);
 void Write(absl::Span<const int64_t> values, const Output& to, Stride where = {},
            ops::Overflow overflow = ops::Overflow::kWrap);
-
-template <typename T>
-std::vector<T> ReadAll(const Input& from) {
-  std::vector<T> values(from.elements());
-  Read(from, {}, absl::MakeSpan(values));
-  return values;
-}
-
-// The values of an optional input, or else `count` of `absent`.
-template <typename T>
-std::vector<T> ReadOr(const Input& from, int64_t count, T absent) {
-  return from ? ReadAll<T>(from) : std::vector<T>(count, absent);
-}
 
 // Calls body(double()) for an array of real numbers, and body(int64_t()) for one of plain integers.
 template <typename Body>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
+#include "engine/backends/reference/working_memory.h"
 #include "engine/ops/detection.h"
 
 namespace armature::reference {
@@ -22,7 +22,7 @@ struct Box {
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
 };
 
-// The boxes that one class keeps, best first.
-ops::Ints Suppress(const ops::NonMaxSuppression& op, const std::vector<Box>& boxes, const float* scores);
+// The boxes that one class keeps, best first. It works in the memory of `boxes`.
+Buffer<int64_t> Suppress(const ops::NonMaxSuppression& op, const Buffer<Box>& boxes, const float* scores);
 
 }  // namespace armature::reference

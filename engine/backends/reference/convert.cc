@@ -77,7 +77,7 @@ absl::Status Compute(const ops::Dequantization&, const Call& call) { return Reco
 
 absl::Status Compute(const ops::MinMaxQuantization&, const Call& call) {
   const Input x = call.input(0);
-  std::vector<double> values(x.elements() / x.shape()[0]);
+  Buffer<double> values = call.Filled<double>(x.elements() / x.shape()[0]);
   for (int64_t item = 0; item < x.shape()[0]; ++item) {
     const Stride where = {item * std::ssize(values)};
     Read(x, where, absl::MakeSpan(values));
@@ -94,8 +94,8 @@ absl::Status Compute(const ops::MinMaxQuantization&, const Call& call) {
 
 absl::Status Compute(const ops::MinMaxDequantization&, const Call& call) {
   const Input x = call.input(0);
-  const std::vector<double> ranges = ReadAll<double>(call.input(1));
-  std::vector<double> values(x.elements() / x.shape()[0]);
+  const Buffer<double> ranges = call.ReadAll<double>(call.input(1));
+  Buffer<double> values = call.Filled<double>(x.elements() / x.shape()[0]);
   for (int64_t item = 0; item < x.shape()[0]; ++item) {
     const Stride where = {item * std::ssize(values)};
     Read(x, where, absl::MakeSpan(values));

@@ -28,7 +28,8 @@ Word Encode(double value, Output like) {
 
 // Copies one block of `from`, which is null inside the filler, and returns the end of what it wrote.
 template <typename Word>
-Word* CopyBlock(const Word* from, absl::Span<const Ints> tables, const int64_t* strides, Word filler, Word* to) {
+Word* CopyBlock(const Word* from, absl::Span<const Buffer<int64_t>> tables, const int64_t* strides, Word filler,
+                Word* to) {
   for (int64_t index : tables.front()) {
     const Word* part = from == nullptr || index == kFiller ? nullptr : from + index * *strides;
     if (tables.size() > 1) {
@@ -57,10 +58,10 @@ void CopyStrided(const Input& from, int64_t first, const Shape& shape, const Int
   });
 }
 
-void CopyMapped(const Input& from, const std::vector<Ints>& tables, double filler, const Output& to) {
+void CopyMapped(const Input& from, absl::Span<const Buffer<int64_t>> tables, double filler, const Output& to) {
   if (tables.empty()) return CopyStrided(from, 0, {}, {}, to);
   WithWord(from.element_size(), [&]<typename Word>(Word) {
-    CopyBlock(reinterpret_cast<const Word*>(from.data), absl::MakeConstSpan(tables), DenseStrides(from.shape()).data(),
+    CopyBlock(reinterpret_cast<const Word*>(from.data), tables, DenseStrides(from.shape()).data(),
               Encode<Word>(filler, to), reinterpret_cast<Word*>(to.data));
   });
 }

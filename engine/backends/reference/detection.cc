@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -23,7 +24,8 @@ float IntersectionOverUnion(const Box& a, const Box& b) {
 // that move each class's boxes to a range of their own keep thousands.
 class KeptBoxes {
  public:
-  KeptBoxes(const std::vector<Box>& boxes, const Ints& candidates) : strips_(1 + candidates.size() / 64) {
+  KeptBoxes(const Buffer<Box>& boxes, absl::Span<const int64_t> candidates)
+      : strips_(1 + candidates.size() / 64, boxes.get_allocator()) {
     for (int64_t candidate : candidates) {
       const Box& box = boxes[candidate];
       first_ = std::min<double>(first_, box.low[0]);
@@ -50,7 +52,7 @@ class KeptBoxes {
     return share > 0 ? static_cast<int64_t>(std::min(share, 1.0) * static_cast<double>(strips_.size() - 1)) : 0;
   }
 
-  std::vector<std::vector<Box>> strips_;
+  Buffer<Buffer<Box>> strips_;
   double first_ = HUGE_VAL;
   double last_ = -HUGE_VAL;
   double widest_ = 0;
@@ -58,8 +60,8 @@ class KeptBoxes {
 
 }  // namespace
 
-Ints Suppress(const ops::NonMaxSuppression& op, const std::vector<Box>& boxes, const float* scores) {
-  Ints candidates;
+Buffer<int64_t> Suppress(const ops::NonMaxSuppression& op, const Buffer<Box>& boxes, const float* scores) {
+  Buffer<int64_t> candidates(boxes.get_allocator());
   for (int64_t box = 0; box < std::ssize(boxes); ++box) {
     if (scores[box] > op.score_threshold) candidates.push_back(box);
   }
@@ -68,7 +70,7 @@ Ints Suppress(const ops::NonMaxSuppression& op, const std::vector<Box>& boxes, c
   std::ranges::make_heap(candidates, worse);
 
   KeptBoxes neighbours(boxes, candidates);
-  Ints kept;
+  Buffer<int64_t> kept(boxes.get_allocator());
   for (; !candidates.empty() && std::ssize(kept) < op.max_per_class; candidates.pop_back()) {
     std::ranges::pop_heap(candidates, worse);
     const Box& box = boxes[candidates.back()];
@@ -80,8 +82,8 @@ Ints Suppress(const ops::NonMaxSuppression& op, const std::vector<Box>& boxes, c
 }
 
 absl::Status Compute(const ops::BoundingBoxTransform& op, const Call& call) {
-  const std::vector<double> boxes = ReadAll<double>(call.input(0));
-  std::vector<double> values = ReadAll<double>(call.input(1));
+  const Buffer<double> boxes = call.ReadAll<double>(call.input(0));
+  Buffer<double> values = call.ReadAll<double>(call.input(1));
   const int64_t row_length = call.input(1).shape()[1];
   const double scale = op.scale;
   const double image[] = {op.image_width, op.image_height};
@@ -106,17 +108,18 @@ absl::Status Compute(const ops::NonMaxSuppression& op, const Call& call) {
   const Shape& shape = call.input(1).shape();
   const auto* corners = reinterpret_cast<const float*>(call.input(0).data);
   const auto* scores = reinterpret_cast<const float*>(call.input(1).data);
-  Ints rows;
+  auto* rows = reinterpret_cast<int64_t*>(call.outputs[0].data);
+  std::fill_n(rows, call.outputs[0].elements(), 0);
+  int64_t count = 0;
   for (int64_t item = 0; item < shape[0]; ++item) {
-    std::vector<Box> boxes;
+    Buffer<Box> boxes(call.memory);
+    boxes.reserve(shape[2]);
     for (int64_t box = 0; box < shape[2]; ++box, corners += 4) boxes.emplace_back(corners, op.centre_boxes);
     for (int64_t label = 0; label < shape[1]; ++label, scores += shape[2]) {
-      for (int64_t box : Suppress(op, boxes, scores)) rows.insert(rows.end(), {item, label, box});
+      for (int64_t box : Suppress(op, boxes, scores))
+        std::ranges::copy(std::array{item, label, box}, rows + 3 * count++);
     }
   }
-  const int64_t count = std::ssize(rows) / 3;
-  rows.resize(call.outputs[0].elements());
-  Write(rows, call.outputs[0]);
   Write(absl::MakeConstSpan(&count, 1), call.outputs[1]);
   return absl::OkStatus();
 }

@@ -47,14 +47,18 @@ absl::Status EvaluateNode(const Node& node, Values& values) {
 
 }  // namespace
 
-absl::Status Dispatch(const ops::Op& op, const Call& call) {
-  if (std::ranges::all_of(call.outputs, [](const Output& output) { return output.elements() == 0; })) {
+absl::Status Dispatch(const ops::Op& op, absl::Span<const Input> inputs, absl::Span<const Output> outputs,
+                      const ReserveBytes& reserve) {
+  if (std::ranges::all_of(outputs, [](const Output& output) { return output.elements() == 0; })) {
     return absl::OkStatus();
   }
+  WorkingMemory memory(reserve);
+  const Call call{inputs, outputs, &memory};
   try {
     return std::visit([&](const auto& descriptor) { return Compute(descriptor, call); }, op.descriptor());
   } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("cannot allocate its working memory");
+    return memory.refusal().ok() ? absl::ResourceExhaustedError("cannot allocate its working memory")
+                                 : memory.refusal();
   }
 }
 
@@ -79,7 +83,7 @@ absl::StatusOr<std::vector<Tensor>> Evaluate(const ops::Op& op, absl::Span<const
     ARMATURE_ASSIGN_OR_RETURN(outputs.emplace_back(), Tensor::Allocate(result));
     targets.emplace_back(result, outputs.back().data());
   }
-  ARMATURE_RETURN_IF_ERROR(Dispatch(completed, {sources, targets}));
+  ARMATURE_RETURN_IF_ERROR(Dispatch(completed, sources, targets));
   return outputs;
 }
 

@@ -6,8 +6,10 @@
 
 namespace armature::reference {
 
-// Also takes calls whose outputs are all empty. Running out of working memory is RESOURCE_EXHAUSTED.
-absl::Status Dispatch(const ops::Op& op, const Call& call);
+// Also takes outputs that are all empty. `reserve`, if set, is asked for the operator's working memory. Running out of
+// that is RESOURCE_EXHAUSTED.
+absl::Status Dispatch(const ops::Op& op, absl::Span<const Input> inputs, absl::Span<const Output> outputs,
+                      const ReserveBytes& reserve = nullptr);
 
 // `status`, naming the node if it is an error.
 absl::Status AtNode(const Node& node, const absl::Status& status);

@@ -8,6 +8,8 @@
 namespace armature::reference {
 namespace {
 
+using Offsets = Buffer<int64_t>;
+
 // An index as a position, or an error.
 absl::StatusOr<int64_t> Resolve(int64_t index, const Shape& shape, int64_t axis) {
   if (index < -shape[axis] || index >= shape[axis]) {
@@ -17,9 +19,10 @@ absl::StatusOr<int64_t> Resolve(int64_t index, const Shape& shape, int64_t axis)
 }
 
 // The offset in the data of the element that each index names.
-absl::StatusOr<Ints> ElementOffsets(const Input& data, const Input& indices, int64_t axis) {
+absl::StatusOr<Offsets> ElementOffsets(const Call& call, int64_t axis) {
+  const Input data = call.input(0), indices = call.input(1);
   Ints strides = DenseStrides(data.shape());
-  Ints offsets = ReadAll<int64_t>(indices);
+  Offsets offsets = call.ReadAll<int64_t>(indices);
   for (int64_t& offset : offsets) {
     ARMATURE_ASSIGN_OR_RETURN(offset, Resolve(offset, data.shape(), axis));
     offset *= strides[axis];
@@ -32,13 +35,14 @@ absl::StatusOr<Ints> ElementOffsets(const Input& data, const Input& indices, int
 }
 
 // The offset in the data of the slice that each tuple of indices names.
-absl::StatusOr<Ints> SliceOffsets(const Input& data, const Input& indices, int64_t batch_dims) {
+absl::StatusOr<Offsets> SliceOffsets(const Call& call, int64_t batch_dims) {
+  const Input data = call.input(0), indices = call.input(1);
   const Ints strides = DenseStrides(data.shape());
-  const Ints tuples = ReadAll<int64_t>(indices);
+  const Buffer<int64_t> tuples = call.ReadAll<int64_t>(indices);
   const int64_t length = indices.shape().back();
   const auto tuple_axes = absl::MakeConstSpan(indices.shape()).first(indices.rank() - 1);
   const int64_t tuples_per_item = ElementCount(tuple_axes.subspan(batch_dims));
-  Ints offsets(ElementCount(tuple_axes));
+  Offsets offsets = call.Filled<int64_t>(ElementCount(tuple_axes));
   for (int64_t tuple = 0; tuple < std::ssize(offsets); ++tuple) {
     if (batch_dims > 0) offsets[tuple] = tuple / tuples_per_item * strides[batch_dims - 1];
     for (int64_t i = 0; i < length; ++i) {
@@ -51,7 +55,7 @@ absl::StatusOr<Ints> SliceOffsets(const Input& data, const Input& indices, int64
 }
 
 // Fills the output with equal slices of the data that start at `offsets`.
-absl::Status Pick(const absl::StatusOr<Ints>& offsets, const Call& call) {
+absl::Status Pick(const absl::StatusOr<Offsets>& offsets, const Call& call) {
   ARMATURE_RETURN_IF_ERROR(offsets.status());
   const size_t size = call.output().element_size();
   const size_t slice_bytes = call.output().info->bytes() / offsets->size();
@@ -78,15 +82,15 @@ T Combined(ops::Combine combine, T old, T update) {
 }
 
 // Copies the data, and combines equal slices of the updates, in order, into the places that start at `offsets`.
-absl::Status ScatterAt(const absl::StatusOr<Ints>& offsets, ops::Combine combine, const Call& call) {
+absl::Status ScatterAt(const absl::StatusOr<Offsets>& offsets, ops::Combine combine, const Call& call) {
   ARMATURE_RETURN_IF_ERROR(offsets.status());
   const Output& output = call.output();
   std::copy_n(call.input(0).data, output.info->bytes(), output.data);
   if (offsets->empty()) return absl::OkStatus();
   WithNumberType(call.input(0), [&]<typename T>(T) {
     const int64_t length = call.input(2).elements() / std::ssize(*offsets);
-    std::vector<T> values(length);
-    std::vector<T> updates(length);
+    Buffer<T> values = call.Filled<T>(length);
+    Buffer<T> updates = call.Filled<T>(length);
     for (int64_t slice = 0; slice < std::ssize(*offsets); ++slice) {
       Read(Input(*output.info, output.data).Stored(), {(*offsets)[slice]}, absl::MakeSpan(values));
       Read(call.input(2).Stored(), {slice * length}, absl::MakeSpan(updates));
@@ -119,35 +123,36 @@ absl::Status Compute(const ops::Gather& op, const Call& call) {
 }
 
 absl::Status Compute(const ops::GatherElements& op, const Call& call) {
-  return Pick(ElementOffsets(call.input(0), call.input(1), op.axis), call);
+  return Pick(ElementOffsets(call, op.axis), call);
 }
 
 absl::Status Compute(const ops::GatherNd& op, const Call& call) {
-  return Pick(SliceOffsets(call.input(0), call.input(1), op.batch_dims), call);
+  return Pick(SliceOffsets(call, op.batch_dims), call);
 }
 
 absl::Status Compute(const ops::ScatterElements& op, const Call& call) {
-  return ScatterAt(ElementOffsets(call.input(0), call.input(1), op.axis), op.combine, call);
+  return ScatterAt(ElementOffsets(call, op.axis), op.combine, call);
 }
 
 absl::Status Compute(const ops::ScatterNd& op, const Call& call) {
-  return ScatterAt(SliceOffsets(call.input(0), call.input(1), 0), op.combine, call);
+  return ScatterAt(SliceOffsets(call, 0), op.combine, call);
 }
 
 absl::Status Compute(const ops::NonZero&, const Call& call) {
   const Input x = call.input(0);
-  const std::vector<double> values = ReadAll<double>(x);
-  const int64_t elements = std::ssize(values);
+  const int64_t elements = x.elements();
   auto* indices = reinterpret_cast<int64_t*>(call.outputs[0].data);
   std::fill_n(indices, call.outputs[0].elements(), 0);
   int64_t count = 0;
-  for (int64_t offset = 0; offset < elements; ++offset) {
-    if (values[offset] == 0) continue;
-    for (int64_t axis = x.rank() - 1, rest = offset; axis >= 0; rest /= x.shape()[axis--]) {
-      indices[axis * elements + count] = rest % x.shape()[axis];
+  ReadInPieces<double>(x, {}, elements, [&](int64_t first, absl::Span<const double> values) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      if (values[i] == 0) continue;
+      for (int64_t axis = x.rank() - 1, rest = first + i; axis >= 0; rest /= x.shape()[axis--]) {
+        indices[axis * elements + count] = rest % x.shape()[axis];
+      }
+      ++count;
     }
-    ++count;
-  }
+  });
   Write(absl::MakeConstSpan(&count, 1), call.outputs[1]);
   return absl::OkStatus();
 }

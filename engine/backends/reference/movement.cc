@@ -40,12 +40,12 @@ absl::Status Join(int64_t axis, const Call& call) {
   for (const Input& input : call.inputs) {
     const int64_t length = input.elements() / blocks;
     const bool requantize = input.scale != output.scale || input.zero_point != output.zero_point;
-    std::vector<double> values(requantize ? length : 0);
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t target = block * joint_length + start;
       if (requantize) {
-        Read(input, {block * length}, absl::MakeSpan(values));
-        Write(values, output, {target});
+        ReadInPieces<double>(input, {block * length}, length, [&](int64_t first, absl::Span<const double> values) {
+          Write(values, output, {target + first});
+        });
       } else {
         std::copy_n(input.data + block * length * size, length * size, output.data + target * size);
       }
@@ -110,8 +110,9 @@ absl::Status Compute(const ops::Stack& op, const Call& call) { return Join(op.ax
 
 absl::Status Compute(const ops::Pad& op, const Call& call) {
   const Shape& shape = call.input(0).shape();
-  std::vector<Ints> tables(shape.size());
+  Buffer<Buffer<int64_t>> tables(shape.size(), call.memory);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
+    tables[axis].reserve(call.output().shape()[axis]);
     for (int64_t index = -op.before[axis]; index < shape[axis] + op.after[axis]; ++index) {
       tables[axis].push_back(index >= 0 && index < shape[axis] ? index : PadSource(op.mode, index, shape[axis]));
     }

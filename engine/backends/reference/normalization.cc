@@ -13,7 +13,7 @@ namespace {
 // Passes each line of the first input along `axis` through `change`, to the output.
 absl::Status ChangeLines(const Call& call, int64_t axis, absl::FunctionRef<void(absl::Span<double>)> change) {
   const Input x = call.input(0);
-  std::vector<double> values(x.shape()[axis]);
+  Buffer<double> values = call.Filled<double>(x.shape()[axis]);
   ForEachLine(x.shape(), axis, [&](const Line& line) {
     Read(x, line.In(std::ssize(values)), absl::MakeSpan(values));
     change(absl::MakeSpan(values));
@@ -36,8 +36,8 @@ void Standardize(absl::Span<double> values, double epsilon) {
 }
 
 // Replaces each value by the sum over a window around it along one axis.
-void SumWindows(std::vector<double>& values, const Shape& shape, int axis, int64_t size) {
-  const std::vector<double> terms = values;
+void SumWindows(Buffer<double>& values, const Shape& shape, int axis, int64_t size) {
+  const Buffer<double> terms(values, values.get_allocator());
   const int64_t extent = shape[axis];
   ForEachLine(shape, axis, [&](const Line& line) {
     const Stride where = line.In(extent);
@@ -63,10 +63,10 @@ void Softmax(absl::Span<double> values, double beta, bool log) {
 
 absl::Status Compute(const ops::BatchNormalization& op, const Call& call) {
   const int64_t channels = call.input(1).elements();
-  const std::vector<double> mean = ReadAll<double>(call.input(1));
-  const std::vector<double> variance = ReadAll<double>(call.input(2));
-  const std::vector<double> beta = ReadOr(call.input(3), channels, 0.0);
-  const std::vector<double> gamma = ReadOr(call.input(4), channels, 1.0);
+  const Buffer<double> mean = call.ReadAll<double>(call.input(1));
+  const Buffer<double> variance = call.ReadAll<double>(call.input(2));
+  const Buffer<double> beta = call.ReadOr(call.input(3), channels, 0.0);
+  const Buffer<double> gamma = call.ReadOr(call.input(4), channels, 1.0);
   return ChangeLines(call, ops::ChannelAxis(op.layout, call.input(0).rank()), [&](absl::Span<double> x) {
     for (size_t c = 0; c < x.size(); ++c)
       x[c] = gamma[c] * (x[c] - mean[c]) / std::sqrt(variance[c] + op.epsilon) + beta[c];
@@ -79,8 +79,8 @@ absl::Status Compute(const ops::Normalization& op, const Call& call) {
   const Shape& shape = call.input(0).shape();
   const int rank = call.input(0).rank();
   const int width_axis = ops::FirstSpatialAxis(op.layout) + rank - 3;
-  std::vector<double> x = ReadAll<double>(call.input(0));
-  std::vector<double> sums = x;
+  Buffer<double> x = call.ReadAll<double>(call.input(0));
+  Buffer<double> sums(x, call.memory);
   for (double& value : sums) value *= value;
   SumWindows(sums, shape, op.over == Over::kChannels ? ops::ChannelAxis(op.layout, rank) : width_axis, op.size);
   if (op.over == Over::kWidthAndHeight) SumWindows(sums, shape, width_axis - 1, op.size);
@@ -100,8 +100,8 @@ absl::Status Compute(const ops::L2Normalize& op, const Call& call) {
 
 absl::Status Compute(const ops::LayerNormalization& op, const Call& call) {
   const int64_t channels = call.input(0).shape().back();
-  const std::vector<double> scale = ReadOr(call.input(1), channels, 1.0);
-  const std::vector<double> bias = ReadOr(call.input(2), channels, 0.0);
+  const Buffer<double> scale = call.ReadOr(call.input(1), channels, 1.0);
+  const Buffer<double> bias = call.ReadOr(call.input(2), channels, 0.0);
   return ChangeLines(call, call.input(0).rank() - 1, [&](absl::Span<double> x) {
     Standardize(x, op.epsilon);
     for (size_t c = 0; c < x.size(); ++c) x[c] = x[c] * scale[c] + bias[c];
@@ -110,10 +110,10 @@ absl::Status Compute(const ops::LayerNormalization& op, const Call& call) {
 
 absl::Status Compute(const ops::GroupNormalization& op, const Call& call) {
   const Image image(call.input(0).shape(), op.layout);
-  const std::vector<double> scale = ReadAll<double>(call.input(1));
-  const std::vector<double> bias = ReadAll<double>(call.input(2));
+  const Buffer<double> scale = call.ReadAll<double>(call.input(1));
+  const Buffer<double> bias = call.ReadAll<double>(call.input(2));
   const int64_t width = image.channels / op.groups;
-  std::vector<double> group(width * image.pixels);
+  Buffer<double> group = call.Filled<double>(width * image.pixels);
   const auto plane = [&](int64_t c) { return absl::MakeSpan(group).subspan(c % width * image.pixels, image.pixels); };
   for (int64_t item = 0; item < image.batch; ++item) {
     for (int64_t first = 0; first < image.channels; first += width) {

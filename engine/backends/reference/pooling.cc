@@ -14,7 +14,7 @@ using PoolingKind = ops::Pooling::Kind;
 
 // What one window covers.
 struct Footprint {
-  std::vector<int64_t> pixels;
+  Buffer<int64_t> pixels;
   double divisor = 1;  // Of an average.
 };
 
@@ -23,12 +23,12 @@ int64_t TapsWithin(int64_t distance, int64_t kernel, int64_t dilation) {
   return distance <= 0 ? 0 : std::min(kernel, (distance - 1) / dilation + 1);
 }
 
-void ForEachWindow(const ops::Pooling& op, const Image& in, const Image& out,
+void ForEachWindow(const ops::Pooling& op, const Image& in, const Image& out, std::pmr::memory_resource* memory,
                    absl::FunctionRef<void(int64_t pixel, const Footprint&)> visit) {
   const bool global = op.kernel.empty();
   const Window3 window(global ? ops::Window() : op.window);
   const Triple kernel = global ? in.extents : ToTriple(op.kernel, 1);
-  Footprint footprint;
+  Footprint footprint{Buffer<int64_t>(memory)};
   ForEachPoint(out.extents, [&](const Triple& point, int64_t pixel) {
     Triple first;
     Triple counts;
@@ -83,9 +83,9 @@ template <typename T, typename Result>
 void PoolPlanes(const ops::Pooling& op, const Call& call, const Result& result) {
   const Image in(call.input(0).shape(), op.layout);
   const Image out(call.output().shape(), op.layout);
-  const std::vector<T> x = ReadAll<T>(call.input(0));
-  std::vector<std::invoke_result_t<Result, Footprint, const T*, int64_t, int64_t>> results(in.channels);
-  ForEachWindow(op, in, out, [&](int64_t pixel, const Footprint& footprint) {
+  const Buffer<T> x = call.ReadAll<T>(call.input(0));
+  Buffer<std::invoke_result_t<Result, Footprint, const T*, int64_t, int64_t>> results(in.channels, call.memory);
+  ForEachWindow(op, in, out, call.memory, [&](int64_t pixel, const Footprint& footprint) {
     for (int64_t item = 0; item < in.batch; ++item) {
       for (int64_t channel = 0; channel < in.channels; ++channel) {
         const Stride plane = in.Plane(item, channel);

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <type_traits>
 
 #include "engine/backends/reference/arithmetic.h"
@@ -31,11 +30,13 @@ T Combine(ReductionKind kind, T x, T y) {
 }
 
 template <typename T>
-void Reduce(const ops::Reduction& op, const Input& x, const Output& y) {
+void Reduce(const ops::Reduction& op, const Call& call) {
+  const Input x = call.input(0);
+  const Output& y = call.output();
   Shape kept = x.shape();
   for (int64_t axis : op.axes) kept[axis] = 1;
   const bool any_true = op.kind == ReductionKind::kMax && y.info->type == DataType::kBool;
-  std::vector<T> results(y.elements(), any_true ? 0 : Neutral<T>(op.kind));
+  Buffer<T> results = call.Filled<T>(y.elements(), any_true ? 0 : Neutral<T>(op.kind));
   ForEachRun(x.shape(), {BroadcastStrides(kept, x.rank())}, [&](const Run& run) {
     T values[Run::kLongest];
     Read(x, {run.first}, absl::MakeSpan(values, run.count));
@@ -63,64 +64,97 @@ bool Below(T x, T y) {
   return x < y || (std::isnan(y) && !std::isnan(x));
 }
 
-// Calls visit(line, its values) for each line of `x` along `axis`.
-template <typename Visit>
-absl::Status ReadLines(const Input& x, int64_t axis, const Visit& visit) {
-  WithNumberType(x, [&]<typename T>(T) {
-    std::vector<T> values(x.shape()[axis]);
-    ForEachLine(x.shape(), axis, [&](const Line& line) {
-      Read(x, line.In(std::ssize(values)), absl::MakeSpan(values));
-      visit(line, values);
-    });
+template <typename T>
+void FindBest(const ops::ArgMinMax& op, const Call& call, const Line& line) {
+  const int64_t extent = call.input(0).shape()[op.axis];
+  int64_t best = 0;
+  T record = 0;
+  ReadInPieces<T>(call.input(0), line.In(extent), extent, [&](int64_t index, absl::Span<const T> values) {
+    for (const T value : values) {
+      const bool better = op.kind == ops::ArgMinMax::Kind::kMax ? value > record : value < record;
+      if (index == 0 || better || (op.last_wins && value == record)) best = index, record = value;
+      ++index;
+    }
   });
-  return absl::OkStatus();
+  Write(absl::MakeConstSpan(&best, 1), call.output(), line.In(1));
+}
+
+template <typename T>
+void SumUp(const ops::CumulativeSum& op, const Call& call, const Line& line) {
+  const int64_t extent = call.input(0).shape()[op.axis];
+  const Stride where = op.reverse ? Stride{line.In(extent).From(extent - 1).first, -line.step} : line.In(extent);
+  T sum = 0;
+  ReadInPieces<T>(call.input(0), where, extent, [&](int64_t first, absl::Span<T> values) {
+    for (T& value : values) {
+      const T before = sum;
+      sum = Add(sum, value);
+      value = op.exclusive ? before : sum;
+    }
+    Write(values, call.output(), where.From(first));
+  });
+}
+
+// Only the best so far are held, as a heap with the worst of them on top.
+template <typename T>
+void FindTop(const ops::TopK& op, const Call& call) {
+  struct Entry {
+    T value;
+    int64_t index;
+  };
+  const auto better = [&](const Entry& a, const Entry& b) {
+    if (Below(a.value, b.value)) return !op.largest;
+    return Below(b.value, a.value) ? op.largest : a.index < b.index;
+  };
+  const Input x = call.input(0);
+  const int64_t extent = x.shape()[op.axis];
+  Buffer<Entry> best(call.memory);
+  best.reserve(op.k);
+  ForEachLine(x.shape(), op.axis, [&](const Line& line) {
+    best.clear();
+    ReadInPieces<T>(x, line.In(extent), extent, [&](int64_t index, absl::Span<const T> values) {
+      for (const T value : values) {
+        const Entry entry{value, index++};
+        if (std::ssize(best) == op.k) {
+          if (!better(entry, best.front())) continue;
+          std::pop_heap(best.begin(), best.end(), better);
+          best.pop_back();
+        }
+        best.push_back(entry);
+        std::push_heap(best.begin(), best.end(), better);
+      }
+    });
+    std::sort(best.begin(), best.end(), better);
+    for (int64_t i = 0; i < op.k; ++i) {
+      Write(absl::MakeConstSpan(&best[i].value, 1), call.outputs[0], line.In(op.k).From(i));
+      Write(absl::MakeConstSpan(&best[i].index, 1), call.outputs[1], line.In(op.k).From(i));
+    }
+  });
 }
 
 }  // namespace
 
 absl::Status Compute(const ops::Reduction& op, const Call& call) {
-  WithNumberType(call.input(0), [&]<typename T>(T) { Reduce<T>(op, call.input(0), call.output()); });
+  WithNumberType(call.input(0), [&]<typename T>(T) { Reduce<T>(op, call); });
   return absl::OkStatus();
 }
 
 absl::Status Compute(const ops::ArgMinMax& op, const Call& call) {
-  return ReadLines(call.input(0), op.axis, [&](const Line& line, const auto& values) {
-    int64_t best = 0;
-    for (int64_t i = 1; i < std::ssize(values); ++i) {
-      const bool better = op.kind == ops::ArgMinMax::Kind::kMax ? values[i] > values[best] : values[i] < values[best];
-      if (better || (op.last_wins && values[i] == values[best])) best = i;
-    }
-    Write(absl::MakeConstSpan(&best, 1), call.output(), line.In(1));
+  WithNumberType(call.input(0), [&]<typename T>(T) {
+    ForEachLine(call.input(0).shape(), op.axis, [&](const Line& line) { FindBest<T>(op, call, line); });
   });
+  return absl::OkStatus();
 }
 
 absl::Status Compute(const ops::CumulativeSum& op, const Call& call) {
-  return ReadLines(call.input(0), op.axis, [&]<typename T>(const Line& line, std::vector<T>& values) {
-    T sum = 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-      T& value = values[op.reverse ? values.size() - 1 - i : i];
-      const T before = sum;
-      sum = Add(sum, value);
-      value = op.exclusive ? before : sum;
-    }
-    Write(values, call.output(), line.In(std::ssize(values)));
+  WithNumberType(call.input(0), [&]<typename T>(T) {
+    ForEachLine(call.input(0).shape(), op.axis, [&](const Line& line) { SumUp<T>(op, call, line); });
   });
+  return absl::OkStatus();
 }
 
 absl::Status Compute(const ops::TopK& op, const Call& call) {
-  Ints order(call.input(0).shape()[op.axis]);
-  const absl::Span<const int64_t> best(order.data(), op.k);
-  return ReadLines(call.input(0), op.axis, [&]<typename T>(const Line& line, const std::vector<T>& values) {
-    std::iota(order.begin(), order.end(), 0);
-    std::partial_sort(order.begin(), order.begin() + op.k, order.end(), [&](int64_t i, int64_t j) {
-      if (Below(values[i], values[j])) return !op.largest;
-      return Below(values[j], values[i]) ? op.largest : i < j;
-    });
-    std::vector<T> picked;
-    for (int64_t index : best) picked.push_back(values[index]);
-    Write(picked, call.outputs[0], line.In(op.k));
-    Write(best, call.outputs[1], line.In(op.k));
-  });
+  WithNumberType(call.input(0), [&]<typename T>(T) { FindTop<T>(op, call); });
+  return absl::OkStatus();
 }
 
 }  // namespace armature::reference

@@ -107,7 +107,7 @@ class ReferenceProgram : public Program {
     for (ValueId id : node.inputs)
       inputs.push_back(id == kNoValue ? Input() : Input(places_[id].info, places_[id].Readable(context)));
     for (ValueId id : node.outputs) outputs.emplace_back(places_[id].info, places_[id].Writable(context));
-    return AtNode(node, Dispatch(node.op, {inputs, outputs}));
+    return AtNode(node, Dispatch(node.op, inputs, outputs, context.reserve_heap));
   }
 
   std::vector<Node> nodes_;

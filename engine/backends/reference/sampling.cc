@@ -25,7 +25,7 @@ struct Bounds {
   }
 };
 
-Taps GridTaps(const GridSample& op, double coordinate, int64_t extent) {
+void SetGridTaps(const GridSample& op, double coordinate, int64_t extent, Taps& taps) {
   const auto last = static_cast<double>(extent - 1);
   const Bounds bounds = op.align_corners ? Bounds{0, last} : Bounds{-0.5, last + 0.5};
   const auto bring_in = [&](double x) {
@@ -39,33 +39,35 @@ Taps GridTaps(const GridSample& op, double coordinate, int64_t extent) {
 
   const bool cubic = op.mode == GridSample::Mode::kCubic;
   const double reach = cubic ? 2 : 1;
-  Taps taps;
+  taps.clear();
   for (double position = std::floor(x) - reach + 1; position < x + reach; ++position) {
     const double element = bring_in(position);
     const double weight = cubic ? CubicWeight(position - x, -0.75) : LinearWeight(position - x);
     if (element >= 0 && element <= last) taps.push_back({static_cast<int64_t>(element), weight});
   }
-  return taps;
 }
 
-// The pixels and weights of all combinations of a tap from each axis.
-Taps Product(const std::array<Taps, 3>& axes, const Image& image) {
-  Taps taps;
+// Calls visit(pixel, weight) for all combinations of a tap from each axis.
+template <typename Visit>
+void ForEachProduct(const std::array<absl::Span<const Tap>, 3>& axes, const Image& image, const Visit& visit) {
   for (const Tap& z : axes[0]) {
     for (const Tap& y : axes[1]) {
-      for (const Tap& x : axes[2])
-        taps.push_back({image.PixelAt({z.index, y.index, x.index}), z.weight * y.weight * x.weight});
+      for (const Tap& x : axes[2]) visit(image.PixelAt({z.index, y.index, x.index}), z.weight * y.weight * x.weight);
     }
   }
-  return taps;
 }
+
+// For an axis that the tensor lacks.
+constexpr Tap kOnlyTap[] = {{0, 1}};
+
+const float* FloatsOf(const Input& input) { return reinterpret_cast<const float*>(input.data); }
 
 // Regions come from requests, so the work that one can ask for is bounded.
 constexpr double kMaxSamples = 1024;
 
 // For one axis of a region: for each bin, two taps for each of its samples.
-absl::StatusOr<std::vector<Taps>> BinTaps(const ops::RoiAlign& op, double from, double to, int64_t bins,
-                                          int64_t extent) {
+absl::StatusOr<Buffer<Taps>> BinTaps(const ops::RoiAlign& op, double from, double to, int64_t bins, int64_t extent,
+                                     std::pmr::memory_resource* memory) {
   const double start = from * op.spatial_scale - (op.half_pixel ? 0.5 : 0);
   double length = (to - from) * op.spatial_scale;
   if (!op.half_pixel) length = std::max(length, 1.0);
@@ -76,7 +78,7 @@ absl::StatusOr<std::vector<Taps>> BinTaps(const ops::RoiAlign& op, double from, 
     return Invalid("the region from ", from, " to ", to, " is not finite, or needs over ", kMaxSamples,
                    " samples a bin");
   }
-  std::vector<Taps> taps(bins);
+  Buffer<Taps> taps(bins, memory);
   for (int64_t bin = 0; bin < bins; ++bin) {
     for (int sample = 0; sample < samples; ++sample) {
       const double position = start + (static_cast<double>(bin) + (sample + 0.5) / samples) * bin_length;
@@ -92,15 +94,16 @@ absl::StatusOr<std::vector<Taps>> BinTaps(const ops::RoiAlign& op, double from, 
 }
 
 // ONNX's maximum is over the weighted corners of the samples, not over the samples.
-double PoolBin(ops::RoiAlign::Mode mode, const Taps& taps, const double* plane) {
-  if (taps.empty()) return 0;
+double PoolBin(ops::RoiAlign::Mode mode, const Taps& rows, const Taps& columns, const Image& image,
+               const float* plane) {
+  if (rows.empty() || columns.empty()) return 0;
   double sum = 0;
   double largest = -HUGE_VAL;
-  for (const Tap& tap : taps) {
-    sum += tap.weight * plane[tap.index];
-    largest = std::max(largest, tap.weight * plane[tap.index]);
-  }
-  return mode == ops::RoiAlign::Mode::kMax ? largest : sum * 4 / static_cast<double>(taps.size());
+  ForEachProduct({kOnlyTap, rows, columns}, image, [&](int64_t pixel, double weight) {
+    sum += weight * plane[pixel];
+    largest = std::max(largest, weight * plane[pixel]);
+  });
+  return mode == ops::RoiAlign::Mode::kMax ? largest : sum * 4 / static_cast<double>(rows.size() * columns.size());
 }
 
 }  // namespace
@@ -108,20 +111,20 @@ double PoolBin(ops::RoiAlign::Mode mode, const Taps& taps, const double* plane) 
 absl::Status Compute(const GridSample& op, const Call& call) {
   const Image in(call.input(0).shape(), ops::Layout::kNchw);
   const Image out(call.output().shape(), ops::Layout::kNchw);
-  const std::vector<double> x = ReadAll<double>(call.input(0));
-  const std::vector<double> grid = ReadAll<double>(call.input(1));
+  const float* x = FloatsOf(call.input(0));
+  const float* grid = FloatsOf(call.input(1));
   const int axes = call.input(0).rank() - 2;
-  std::vector<double> results(in.channels);
+  Buffer<double> results = call.Filled<double>(in.channels);
+  Buffer<Taps> taps(3, Taps(1, kOnlyTap[0]), call.memory);
   for (int64_t item = 0; item < in.batch; ++item) {
     for (int64_t pixel = 0; pixel < out.pixels; ++pixel) {
-      std::array<Taps, 3> axis_taps = {Taps{{0, 1}}, Taps{{0, 1}}, Taps{{0, 1}}};
       // A grid point lists the innermost axis first.
       for (int i = 0; i < axes; ++i)
-        axis_taps[2 - i] = GridTaps(op, grid[(item * out.pixels + pixel) * axes + i], in.extents[2 - i]);
+        SetGridTaps(op, grid[(item * out.pixels + pixel) * axes + i], in.extents[2 - i], taps[2 - i]);
       std::ranges::fill(results, 0);
-      for (const Tap& tap : Product(axis_taps, in)) {
-        for (int64_t c = 0; c < in.channels; ++c) results[c] += tap.weight * x[in.Plane(item, c).first + tap.index];
-      }
+      ForEachProduct({taps[0], taps[1], taps[2]}, in, [&](int64_t source, double weight) {
+        for (int64_t c = 0; c < in.channels; ++c) results[c] += weight * x[in.Plane(item, c).first + source];
+      });
       Write(results, call.output(), out.Pixel(item, pixel));
     }
   }
@@ -131,21 +134,22 @@ absl::Status Compute(const GridSample& op, const Call& call) {
 absl::Status Compute(const ops::RoiAlign& op, const Call& call) {
   const Image in(call.input(0).shape(), ops::Layout::kNchw);
   const Image out(call.output().shape(), ops::Layout::kNchw);
-  const std::vector<double> x = ReadAll<double>(call.input(0));
-  const std::vector<double> regions = ReadAll<double>(call.input(1));
-  const Ints items = ReadAll<int64_t>(call.input(2));
-  std::vector<double> results(in.channels);
+  const float* x = FloatsOf(call.input(0));
+  const float* regions = FloatsOf(call.input(1));
+  const Buffer<int64_t> items = call.ReadAll<int64_t>(call.input(2));
+  Buffer<double> results = call.Filled<double>(in.channels);
   for (int64_t region = 0; region < out.batch; ++region) {
     const int64_t item = items[region];
     if (item < 0 || item >= in.batch) return Invalid("batch index ", item, " is out of range for ", in.batch, " items");
-    const double* corners = &regions[4 * region];
-    ARMATURE_ASSIGN_OR_RETURN(const std::vector<Taps> rows,
-                              BinTaps(op, corners[1], corners[3], op.height, in.extents[1]));
-    ARMATURE_ASSIGN_OR_RETURN(const std::vector<Taps> columns,
-                              BinTaps(op, corners[0], corners[2], op.width, in.extents[2]));
+    const float* corners = &regions[4 * region];
+    ARMATURE_ASSIGN_OR_RETURN(const Buffer<Taps> rows,
+                              BinTaps(op, corners[1], corners[3], op.height, in.extents[1], call.memory));
+    ARMATURE_ASSIGN_OR_RETURN(const Buffer<Taps> columns,
+                              BinTaps(op, corners[0], corners[2], op.width, in.extents[2], call.memory));
     ForEachPoint(out.extents, [&](const Triple& bin, int64_t pixel) {
-      const Taps taps = Product({Taps{{0, 1}}, rows[bin[1]], columns[bin[2]]}, in);
-      for (int64_t c = 0; c < in.channels; ++c) results[c] = PoolBin(op.mode, taps, &x[in.Plane(item, c).first]);
+      for (int64_t c = 0; c < in.channels; ++c) {
+        results[c] = PoolBin(op.mode, rows[bin[1]], columns[bin[2]], in, &x[in.Plane(item, c).first]);
+      }
       Write(results, call.output(), out.Pixel(region, pixel));
     });
   }

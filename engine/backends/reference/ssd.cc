@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "engine/backends/reference/boxes.h"
 #include "engine/backends/reference/compute.h"
@@ -41,15 +42,15 @@ ops::NonMaxSuppression Keeping(const ops::DetectionPostProcess& op, int64_t most
   return {most, op.iou_threshold, std::nextafter(op.score_threshold, -INFINITY)};
 }
 
-void KeepBest(std::vector<Detection>& detections, int64_t most) {
-  std::ranges::stable_sort(detections, std::greater(), &Detection::score);
+void KeepBest(Buffer<Detection>& detections, int64_t most) {
+  std::ranges::sort(detections, {},
+                    [](const Detection& found) { return std::tuple(-found.score, found.label, found.box); });
   if (std::ssize(detections) > most) detections.resize(most);
 }
 
-std::vector<Detection> DetectPerClass(const ops::DetectionPostProcess& op, const std::vector<Box>& boxes,
-                                      Scores scores) {
-  std::vector<Detection> detections;
-  std::vector<float> column(boxes.size());
+Buffer<Detection> DetectPerClass(const ops::DetectionPostProcess& op, const Buffer<Box>& boxes, Scores scores) {
+  Buffer<Detection> detections(boxes.get_allocator());
+  Buffer<float> column(boxes.size(), boxes.get_allocator());
   for (int64_t label = 0; label < op.classes; ++label) {
     for (int64_t box = 0; box < std::ssize(boxes); ++box) column[box] = scores(box, label);
     for (int64_t box : Suppress(Keeping(op, std::min(op.max_per_class, op.max_detections)), boxes, column.data())) {
@@ -61,15 +62,14 @@ std::vector<Detection> DetectPerClass(const ops::DetectionPostProcess& op, const
 }
 
 // Each box that is kept takes max_classes_per_detection places. Those past the number of classes have no box (-1).
-std::vector<Detection> DetectByBestClass(const ops::DetectionPostProcess& op, const std::vector<Box>& boxes,
-                                         Scores scores) {
-  std::vector<float> best(boxes.size(), -INFINITY);
+Buffer<Detection> DetectByBestClass(const ops::DetectionPostProcess& op, const Buffer<Box>& boxes, Scores scores) {
+  Buffer<float> best(boxes.size(), -INFINITY, boxes.get_allocator());
   for (int64_t box = 0; box < std::ssize(boxes); ++box) {
     for (int64_t label = 0; label < op.classes; ++label) best[box] = std::max(best[box], scores(box, label));
   }
-  std::vector<Detection> detections;
+  Buffer<Detection> detections(boxes.get_allocator());
   for (int64_t box : Suppress(Keeping(op, op.max_detections), boxes, best.data())) {
-    std::vector<Detection> labels;
+    Buffer<Detection> labels(boxes.get_allocator());
     for (int64_t label = 0; label < op.classes; ++label) labels.push_back({box, label, scores(box, label)});
     KeepBest(labels, op.max_classes_per_detection);
     labels.resize(op.max_classes_per_detection, {-1, 0, 0});
@@ -87,12 +87,12 @@ absl::Status Compute(const ops::DetectionPostProcess& op, const Call& call) {
   const Shape& shape = call.input(0).shape();
   const int64_t columns = call.input(1).shape()[2];
   for (int64_t item = 0; item < shape[0]; ++item) {
-    std::vector<Box> boxes;
+    Buffer<Box> boxes(call.memory);
     for (int64_t box = 0; box < shape[1]; ++box) {
       boxes.push_back(Decode(op, input(0) + (item * shape[1] + box) * shape[2], input(2) + 4 * box));
     }
     const Scores scores{input(1) + item * shape[1] * columns + columns - op.classes, columns};
-    const std::vector<Detection> found = (op.per_class ? DetectPerClass : DetectByBestClass)(op, boxes, scores);
+    const Buffer<Detection> found = (op.per_class ? DetectPerClass : DetectByBestClass)(op, boxes, scores);
     const int64_t count = std::ssize(found) / (op.per_class ? 1 : op.max_classes_per_detection);
     output(3)[item] = count;
     for (int64_t i = 0, place = item * call.outputs[1].shape()[1]; i < std::ssize(found); ++i, ++place) {

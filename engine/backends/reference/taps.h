@@ -3,7 +3,8 @@
 
 #include <cmath>
 #include <cstdint>
-#include <vector>
+
+#include "engine/backends/reference/working_memory.h"
 
 namespace armature::reference {
 
@@ -11,7 +12,7 @@ struct Tap {
   int64_t index = 0;
   double weight = 0;
 };
-using Taps = std::vector<Tap>;
+using Taps = Buffer<Tap>;
 
 inline double LinearWeight(double distance) { return std::fmax(1 - std::fabs(distance), 0); }
 

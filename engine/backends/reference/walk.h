@@ -1,6 +1,7 @@
 // Ways of walking over tensors: in runs under any strides, in lines along an axis, and as images.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -27,6 +28,17 @@ struct Run {
 
 // Covers `shape` with runs, in no promised order. `strides` has a list for each of up to three operands.
 void ForEachRun(const Shape& shape, absl::Span<const Ints> strides, absl::FunctionRef<void(const Run&)> visit);
+
+// Calls visit(first, values) for each piece, in order, of `count` elements of `from`. It may overwrite them.
+template <typename T, typename Visit>
+void ReadInPieces(const Input& from, Stride where, int64_t count, const Visit& visit) {
+  T buffer[Run::kLongest];
+  for (int64_t first = 0; first < count; first += Run::kLongest) {
+    const absl::Span<T> values(buffer, std::min(count - first, Run::kLongest));
+    Read(from, where.From(first), values);
+    visit(first, values);
+  }
+}
 
 // The elements that differ only in their index along one axis.
 struct Line {

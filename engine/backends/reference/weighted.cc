@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 #include <utility>
 
@@ -31,10 +32,14 @@ template <typename T>
 class Finisher {
  public:
   Finisher(const ops::Epilogue& epilogue, const Call& call, int64_t channels)
-      : epilogue_(epilogue), call_(call), bias_(channels), residual_(channels) {
+      : epilogue_(epilogue),
+        call_(call),
+        bias_(channels, call.memory),
+        residual_(channels, call.memory),
+        scales_(channels, call.memory) {
     if (const Input bias = call.input(ops::kBias)) Read(bias.Stored(), {}, absl::MakeSpan(bias_));
     for (int64_t channel = 0; channel < channels; ++channel) {
-      scales_.push_back(double{call.input(ops::kData).scale} * call.input(ops::kWeights).Channel(channel).scale);
+      scales_[channel] = double{call.input(ops::kData).scale} * call.input(ops::kWeights).Channel(channel).scale;
     }
   }
 
@@ -55,9 +60,9 @@ class Finisher {
  private:
   const ops::Epilogue& epilogue_;
   const Call& call_;
-  std::vector<T> bias_;
-  std::vector<T> residual_;
-  std::vector<double> scales_;
+  Buffer<T> bias_;
+  Buffer<T> residual_;
+  Buffer<double> scales_;
 };
 
 // A convolution or, when `transposed`, a deconvolution. They differ only in which side the window slides over.
@@ -71,7 +76,7 @@ struct Filter {
 
 // Reads the centred weights of one tap as [output channel][input channel of its group].
 template <typename T>
-void ReadTap(const Filter& filter, const Input& weights, int64_t tap, int64_t outputs, std::vector<T>& values) {
+void ReadTap(const Filter& filter, const Input& weights, int64_t tap, int64_t outputs, Buffer<T>& values) {
   const int64_t taps = ElementCount(absl::MakeConstSpan(weights.shape()).subspan(2));
   const int64_t depth = std::ssize(values) / outputs;
   const int64_t group_outputs = outputs / filter.groups;
@@ -108,9 +113,9 @@ void Convolve(const Filter& filter, const Call& call) {
   const int64_t depth = in.channels / filter.groups;
   const int64_t group_outputs = out.channels / filter.groups;
   Finisher<T> finisher(filter.epilogue, call, out.channels);
-  std::vector<T> pixels(in.pixels * in.channels);
-  std::vector<T> tap_weights(out.channels * depth);
-  std::vector<T> sums;
+  Buffer<T> pixels = call.Filled<T>(in.pixels * in.channels);
+  Buffer<T> tap_weights = call.Filled<T>(out.channels * depth);
+  Buffer<T> sums(call.memory);
 
   const auto accumulate = [&](int64_t from, int64_t to) {
     T* sum = &sums[to * out.channels];
@@ -147,9 +152,9 @@ void Connect(const ops::FullyConnected& op, const Call& call) {
   const int64_t outputs = weights.shape()[0];
   const int64_t depth = weights.shape()[1];
   const int64_t rows = call.output().elements() / outputs;
-  const std::vector<T> x = ReadAll<T>(call.input(ops::kData).Centred());
-  std::vector<T> sums(rows * outputs);
-  std::vector<T> weight_row(depth);
+  const Buffer<T> x = call.ReadAll<T>(call.input(ops::kData).Centred());
+  Buffer<T> sums = call.Filled<T>(rows * outputs);
+  Buffer<T> weight_row = call.Filled<T>(depth);
   for (int64_t o = 0; o < outputs; ++o) {
     Read(weights.Channel(o).Centred(), {o * depth}, absl::MakeSpan(weight_row));
     for (int64_t row = 0; row < rows; ++row)
@@ -168,14 +173,14 @@ void MultiplyMatrices(const ops::MatMul& op, const Call& call, int64_t a_index, 
   const int64_t rows = call.output().shape().end()[-2];
   const int64_t columns = call.output().shape().end()[-1];
   const int64_t depth = a.shape().end()[op.transpose_a ? -2 : -1];
-  std::vector<T> left(rows * depth);
+  Buffer<T> left = call.Filled<T>(rows * depth);
   for (int64_t row = 0; row < rows; ++row) {
     const Stride where = op.transpose_a ? Stride{row, rows} : Stride{row * depth, 1};
     Read(a.Centred(), {a_index * rows * depth + where.first, where.step},
          absl::MakeSpan(left).subspan(row * depth, depth));
   }
-  std::vector<T> right(depth);
-  std::vector<T> sums(rows);
+  Buffer<T> right = call.Filled<T>(depth);
+  Buffer<T> sums = call.Filled<T>(rows);
   for (int64_t column = 0; column < columns; ++column) {
     const Input channel = b.Channel(column);
     const Stride where = op.transpose_b ? Stride{column * depth, 1} : Stride{column, columns};
@@ -227,17 +232,17 @@ absl::Status Compute(const ops::MatMul& op, const Call& call) {
 }
 
 absl::Status Compute(const ops::Attention& op, const Call& call) {
-  const std::vector<double> q = ReadAll<double>(call.input(0));
-  const std::vector<double> k = ReadAll<double>(call.input(1));
-  const std::vector<double> v = ReadAll<double>(call.input(2));
+  const Buffer<double> q = call.ReadAll<double>(call.input(0));
+  const Buffer<double> k = call.ReadAll<double>(call.input(1));
+  const Buffer<double> v = call.ReadAll<double>(call.input(2));
   const Input mask = call.input(3);
   const Ints mask_strides = mask ? BroadcastStrides(mask.shape(), 4) : Ints();
   const int64_t queries = call.input(0).shape()[1];
   const int64_t keys = call.input(1).shape()[1];
   const int64_t key_depth = call.input(1).shape()[2] / op.heads;
   const int64_t value_depth = call.input(2).shape()[2] / op.heads;
-  std::vector<double> weights;
-  std::vector<double> result;
+  Buffer<double> weights(call.memory);
+  Buffer<double> result(call.memory);
   ForEachPoint({call.input(0).shape()[0], queries, op.heads}, [&](const Triple& point, int64_t index) {
     const int64_t item = point[0];
     const int64_t head = point[2];
@@ -248,9 +253,14 @@ absl::Status Compute(const ops::Attention& op, const Call& call) {
       Read(mask, {first, mask_strides[3]}, absl::MakeSpan(weights));
     }
     for (int64_t key = 0; key < keys; ++key) {
-      weights[key] += op.scale * Dot(q.data() + index * key_depth, k.data() + key_row(key) * key_depth, key_depth);
+      if (op.mask_replaces && weights[key] < 0) continue;
+      const double score = op.scale * Dot(q.data() + index * key_depth, k.data() + key_row(key) * key_depth, key_depth);
+      weights[key] = op.mask_replaces ? score : weights[key] + score;
     }
     Softmax(absl::MakeSpan(weights), 1, false);
+    if (op.zero_nan_weights)
+      std::ranges::replace_if(
+          weights, [](double weight) { return std::isnan(weight); }, 0);
     result.assign(value_depth, 0);
     for (int64_t key = 0; key < keys; ++key) {
       for (int64_t i = 0; i < value_depth; ++i) result[i] += weights[key] * v[key_row(key) * value_depth + i];

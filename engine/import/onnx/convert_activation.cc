@@ -51,9 +51,11 @@ Layer::Expand Erf(NodeReader&) {
 Layer::Expand Clip(NodeReader& node) {
   if (node.opset() < 11) {
     if (node.HasInput(1) || node.HasInput(2)) node.Refuse(Invalid("bounds are inputs only from opset 11"));
-    return [clamp = Activation::Clamp(node.Float("min", -kInfinity), node.Float("max", kInfinity))](Emitter& e,
-                                                                                                    Inputs in) {
-      return One(e.Add(Activation::Clamp(std::min(clamp.a, clamp.b), clamp.b), {in[0]}));
+    // The defaults are finite, so that they cut an infinity too.
+    const float lowest = node.Float("min", std::numeric_limits<float>::lowest());
+    const float highest = node.Float("max", std::numeric_limits<float>::max());
+    return [=](Emitter& e, Inputs in) {
+      return One(e.Add(Activation::Clamp(std::min(lowest, highest), highest), {in[0]}));
     };
   }
   return [](Emitter& e, Inputs in) -> Outputs {

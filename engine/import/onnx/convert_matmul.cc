@@ -60,12 +60,12 @@ Outputs ExpandGemm(const GemmAttributes& gemm, Emitter& e, Inputs in) {
   ValueId addend = in[2] == kNoValue || gemm.beta == 0 ? kNoValue : Scale(e, in[2], gemm.beta);
 
   if (IsWeightMatrix(e, in[1])) {
-    const ValueId weights = Scale(e, gemm.transpose_b ? in[1] : SwapLastAxes(e, in[1]), gemm.alpha);
-    const bool is_bias =
-        e.IsConstant(addend) && (e.shape(addend) == Shape{columns} || e.shape(addend) == Shape{1, columns});
+    const ValueId weights = gemm.transpose_b ? in[1] : SwapLastAxes(e, in[1]);
+    const bool is_bias = gemm.alpha == 1 && e.IsConstant(addend) &&
+                         (e.shape(addend) == Shape{columns} || e.shape(addend) == Shape{1, columns});
     const ValueId bias = is_bias ? Reshape(e, std::exchange(addend, kNoValue), {columns}) : kNoValue;
     if (transpose_a && e.status().ok()) x = SwapLastAxes(e, x);
-    x = e.Add(ops::FullyConnected{.flatten = false}, {x, weights, bias});
+    x = Scale(e, e.Add(ops::FullyConnected{.flatten = false}, {x, weights, bias}), gemm.alpha);
   } else {
     x = e.Add(ops::MatMul{transpose_a, gemm.transpose_b, gemm.alpha}, {x, in[1]});
   }

@@ -190,7 +190,7 @@ TEST_F(Passes, GuardedAttentionGivesZerosForARowThatIsAllMasked) {
   const ValueId weights = Add(ops::Softmax{2}, {scores});
   const ValueId is_nan = Add(ops::Compare{ops::Compare::Kind::kNotEqual}, {weights, weights});
   EXPECT_EQ(Left({Add(ops::MatMul{}, {Add(ops::Select{}, {is_nan, Scalar(0), weights}), Input({1, 3, 5})})}),
-            "Select Attention Reduction Compare Select");
+            "Select Attention");
 }
 
 TEST_F(Passes, TranspositionBecomesAMatMulFlag) {

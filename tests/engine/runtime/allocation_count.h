@@ -6,5 +6,7 @@
 namespace armature::test {
 
 size_t AllocationsOfThisThread();
+// In bytes, since the last call.
+size_t TakeLargestAllocationOfThisThread();
 
 }  // namespace armature::test
