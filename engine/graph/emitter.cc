@@ -58,7 +58,8 @@ absl::StatusOr<Tensor> Convert(const Evaluator& evaluate, absl::Span<const T> va
 
 }  // namespace
 
-Emitter::Emitter(Graph& graph, const Evaluator& evaluate) : graph_(graph), evaluate_(evaluate) {}
+Emitter::Emitter(Graph& graph, const Evaluator& evaluate, std::vector<Node>* record)
+    : graph_(graph), evaluate_(evaluate), record_(record) {}
 
 void Emitter::SetNode(std::string name, Target target) {
   name_ = std::move(name);
@@ -94,6 +95,7 @@ absl::StatusOr<std::vector<ValueId>> Emitter::Emit(const ops::Op& op, std::vecto
       if (made <= 4 * read + kMaxGrowthBytes) {
         ARMATURE_ASSIGN_OR_RETURN(auto folded, Fold(completed, inputs, *results, read + made <= kEagerBytes));
         folded[0] = WithQuantizedSource(completed, inputs[0], folded[0]);
+        if (record_ != nullptr) record_->push_back({name_, completed, std::move(inputs), folded});
         return folded;
       }
     }
@@ -102,6 +104,7 @@ absl::StatusOr<std::vector<ValueId>> Emitter::Emit(const ops::Op& op, std::vecto
   for (ValueId& output : outputs) {
     if (graph_.info(output).elements() == 0) output = AddTensor(Tensor::Allocate(info(output)));
   }
+  if (record_ != nullptr) record_->emplace_back(graph_.nodes().back()).outputs = outputs;
   return outputs;
 }
 

@@ -18,8 +18,8 @@ using Evaluator = std::function<absl::StatusOr<std::vector<Tensor>>(const ops::O
 // So a chain of calls needs one check, at its end, or before code that relies on a result's shape.
 class Emitter {
  public:
-  // Both must outlive it.
-  Emitter(Graph& graph, const Evaluator& evaluate);
+  // All must outlive it. `record`, if given, gets every node that is added, whether or not it is folded.
+  Emitter(Graph& graph, const Evaluator& evaluate, std::vector<Node>* record = nullptr);
 
   // Name and target for the nodes that follow.
   void SetNode(std::string name, Target target = Target::kAny);
@@ -57,6 +57,7 @@ class Emitter {
 
   Graph& graph_;
   const Evaluator& evaluate_;
+  std::vector<Node>* record_;
   std::string name_;
   Target target_ = Target::kAny;
   absl::Status status_;

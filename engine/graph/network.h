@@ -21,7 +21,8 @@ inline constexpr TensorId kNoTensor = -1;
 struct Layer {
   // Gets a value for each of `inputs` and returns one for each of `outputs`; kNoValue where the id is kNoTensor. It may
   // return an input or a constant. It runs for every new plan, from any thread, so it makes large constants with
-  // Emitter::Add or Constant::Derive rather than by reading weights.
+  // Emitter::Add or Constant::Derive rather than by reading weights. What it makes of an extent or a parameter must be
+  // monotonic in it, as a bound or a quotient is and a remainder is not: row_independence.cc relies on that.
   using Expand = std::function<absl::StatusOr<std::vector<ValueId>>(Emitter&, absl::Span<const ValueId> inputs)>;
 
   // One arm of a condition. Its layers may read any tensor that stands before the condition.

@@ -57,13 +57,13 @@ bool BatchCutter::Cuts(const Device& device, absl::Span<const TensorView> inputs
     key.push_back(static_cast<char>(input.shape.size()));
     key.append(reinterpret_cast<const char*>(input.shape.data() + 1), (input.shape.size() - 1) * sizeof(int64_t));
   }
-  if (const std::optional<bool> known = answers_.Find(key)) return *known;
+  if (const std::optional<int64_t> known = most_rows_.Find(key)) return inputs[0].shape[0] <= *known;
 
   std::vector<Shape> shapes;
   for (const TensorView& input : inputs) shapes.emplace_back(input.shape.begin(), input.shape.end())[0] = 1;
-  const bool cuts = OutweighsWeights(network_, shapes) && independence_.Holds(inputs);
-  answers_.Insert(key, cuts);
-  return cuts;
+  const int64_t most = OutweighsWeights(network_, shapes) ? independence_.MostRows(inputs) : 0;
+  most_rows_.Insert(key, most);
+  return inputs[0].shape[0] <= most;
 }
 
 }  // namespace armature

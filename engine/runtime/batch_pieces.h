@@ -36,7 +36,7 @@ class BatchCutter {
  private:
   const Network& network_;
   RowIndependence& independence_;
-  LruCache<bool> answers_{256};
+  LruCache<int64_t> most_rows_{256};  // Of a batch that is cut.
 };
 
 }  // namespace armature

@@ -47,9 +47,23 @@ void ForEachRead(const Task& task, TensorVisitor visit) {
 
 std::string Describe(const Layer& layer) { return absl::StrCat("node \"", layer.name, "\" (", layer.type, ")"); }
 
+// A long chain of folded nodes is computed when it is made, and in a recording its tensors may be for a huge batch.
+absl::StatusOr<std::vector<Tensor>> EvaluateIfSmall(const ops::Op& op, absl::Span<const Tensor* const> inputs) {
+  constexpr size_t kMostBytes = 2 << 20;
+  std::vector<const TensorInfo*> operands;
+  for (const Tensor* input : inputs) operands.push_back(input == nullptr ? nullptr : &input->info());
+  ARMATURE_ASSIGN_OR_RETURN(const std::vector<TensorInfo> results, op.Infer(operands));
+  if (results[0].bytes() > kMostBytes) return absl::ResourceExhaustedError("too large to be looked at");
+  return reference::Evaluate(op, inputs);
+}
+
 class Expander {
  public:
-  explicit Expander(const Network& network) : network_(network), values_(network.tensor_count, kNoValue) {}
+  Expander(const Network& network, std::vector<Node>* record)
+      : network_(network),
+        values_(network.tensor_count, kNoValue),
+        evaluate_(record != nullptr ? EvaluateIfSmall : reference::Evaluate),
+        emitter_(stage_.graph, evaluate_, record) {}
 
   absl::StatusOr<Expansion> Run(const Remainder& from, absl::Span<const void* const> data) && {
     ARMATURE_RETURN_IF_ERROR(BindKnown(from, data));
@@ -175,8 +189,8 @@ class Expander {
   std::vector<ValueId> values_;  // By TensorId.
   std::vector<bool> in_memory_ = std::vector<bool>(values_.size());
   Expansion stage_;
-  const Evaluator evaluate_ = reference::Evaluate;
-  Emitter emitter_{stage_.graph, evaluate_};
+  const Evaluator evaluate_;
+  Emitter emitter_;
 };
 
 TensorSpec SpecOf(std::string name, const TensorInfo& info) {
@@ -206,8 +220,9 @@ absl::StatusOr<Remainder> WholeNetwork(const Network& network, absl::Span<const 
   return whole;
 }
 
-absl::StatusOr<Expansion> Expand(const Network& network, const Remainder& from, absl::Span<const void* const> data) {
-  return Expander(network).Run(from, data);
+absl::StatusOr<Expansion> Expand(const Network& network, const Remainder& from, absl::Span<const void* const> data,
+                                 std::vector<Node>* record) {
+  return Expander(network, record).Run(from, data);
 }
 
 Network ToNetwork(const Graph& graph) {

@@ -49,8 +49,10 @@ std::vector<bool> FindParameterInputs(const Network& network);
 absl::StatusOr<Remainder> WholeNetwork(const Network& network, absl::Span<const Shape> shapes);
 
 // Expands every task that waits for no computed value. `data` is indexed by TensorId, and is read for parameters only;
-// if it is empty, the layers that need them wait too.
-absl::StatusOr<Expansion> Expand(const Network& network, const Remainder& from, absl::Span<const void* const> data);
+// if it is empty, the layers that need them wait too. `record` is as for an Emitter; with it, large folded constants
+// cannot be loaded.
+absl::StatusOr<Expansion> Expand(const Network& network, const Remainder& from, absl::Span<const void* const> data,
+                                 std::vector<Node>* record = nullptr);
 
 // A network that expands to `graph`.
 Network ToNetwork(const Graph& graph);

@@ -1,118 +1,52 @@
-// The rows are followed through the graph for a batch of two, by each operator's own rule. That alone would miss what
-// the batch size does through shape arithmetic, which has folded away: a division by it, a range of it, a slice that
-// takes all rows only while there are few. So the graphs for other batch sizes must also be the same computation.
+// The rows are traced for a batch of two. The networks for a batch of one and for a huge one must then be the same
+// nodes, in which the batch size reaches nothing but shapes, and those only in ways that batch_arithmetic.h can vouch
+// for at every size between.
 #include "engine/runtime/row_independence.h"
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
+#include <numeric>
 #include <optional>
 #include <utility>
 
-#include "engine/graph/rewriter.h"
+#include "absl/functional/function_ref.h"
+#include "engine/runtime/batch_arithmetic.h"
 #include "engine/runtime/expansion.h"
+#include "engine/runtime/row_tracing.h"
 
 namespace armature {
 namespace {
 
-constexpr int64_t kTracedBatch = 2;
-constexpr int64_t kOtherSmallBatch = 3;
-// Above any batch that is formed. Constants that grow with the batch are not loaded at this size.
-constexpr int64_t kLargeBatch = 1021;
-
-// Index i of `axis` belongs to row (i / run) % batch: reshapes may merge the batch with the axes on either side.
-struct Rows {
-  int axis = 0;
-  int64_t run = 1;
-  bool operator==(const Rows&) const = default;
-};
-
-int64_t ElementsAfter(const Shape& shape, int axis) {
-  return ElementCount(absl::MakeConstSpan(shape).subspan(axis + 1));
-}
-
-Shape WithBatch(Shape traced, const Rows& rows, int64_t batch) {
-  traced[rows.axis] = traced[rows.axis] / kTracedBatch * batch;
-  return traced;
-}
-
-// The graph for one batch size.
-struct Probe {
-  int64_t batch = 0;
-  Graph graph;
-  std::vector<bool> from_inputs;  // By ValueId.
-  std::vector<int> nodes;         // Those that read something from the inputs.
-};
+// The huge batch has extents that fit the int32 in which some models count, and tensors that TensorInfo allows.
+constexpr int64_t kHugeExtent = int64_t{1} << 30;
+constexpr int64_t kHugeBytes = int64_t{1} << 44;
 
 std::optional<Probe> MakeProbe(const Network& network, std::vector<Shape> shapes, int64_t batch) {
   for (Shape& shape : shapes) shape[0] = batch;
   const absl::StatusOr<Remainder> whole = WholeNetwork(network, shapes);
   if (!whole.ok()) return std::nullopt;
-  absl::StatusOr<Expansion> expansion = Expand(network, *whole, {});
+  std::vector<Node> nodes;
+  absl::StatusOr<Expansion> expansion = Expand(network, *whole, {}, &nodes);
   if (!expansion.ok() || !expansion->rest.outputs.empty()) return std::nullopt;
-  Probe probe{batch, std::move(expansion->graph)};
-  if (!Rewriter::Apply(probe.graph, nullptr, {}).ok()) return std::nullopt;
-
-  probe.from_inputs.resize(probe.graph.values().size());
-  for (ValueId input : probe.graph.inputs()) probe.from_inputs[input] = true;
-  for (int index = 0; index < std::ssize(probe.graph.nodes()); ++index) {
-    const Node& node = probe.graph.nodes()[index];
-    if (std::ranges::none_of(node.inputs, [&](ValueId id) { return id != kNoValue && probe.from_inputs[id]; }))
-      continue;
-    probe.nodes.push_back(index);
-    for (ValueId output : node.outputs) probe.from_inputs[output] = true;
-  }
-  return probe;
+  return Probe{batch, std::move(expansion->graph), std::move(nodes)};
 }
 
-std::optional<Rows> RowsAfterReshape(const Shape& from, const Rows& rows, const Shape& to) {
-  const int64_t stride = rows.run * ElementsAfter(from, rows.axis);
-  for (int axis = 0; axis < std::ssize(to); ++axis) {
-    const int64_t after = ElementsAfter(to, axis);
-    if (stride % after == 0 && to[axis] * after % (stride * kTracedBatch) == 0) return Rows{axis, stride / after};
+// A power of two, since floats hold its multiples exactly.
+int64_t HugeBatch(const Graph& traced, const RowsOfValues& rows) {
+  int64_t batch = kHugeExtent;
+  for (ValueId value = 0; value < std::ssize(rows); ++value) {
+    if (!rows[value]) continue;
+    const TensorInfo& info = traced.info(value);
+    batch = std::min({batch, kHugeExtent * kTracedBatch / info.shape[rows[value]->axis],
+                      kHugeBytes * kTracedBatch / static_cast<int64_t>(info.bytes())});
   }
-  return std::nullopt;
-}
-
-std::optional<Rows> RowsAfter(const Graph& graph, const Node& node, int input, const Rows& rows) {
-  const Shape& from = graph.info(node.inputs[input]).shape;
-  if (ElementCount(graph.info(node.outputs[0]).shape) == 0) return std::nullopt;
-  if (node.op.Is<ops::Reshape>() || node.op.Is<ops::Flatten>()) {
-    return RowsAfterReshape(from, rows, graph.info(node.outputs[0]).shape);
-  }
-  const int axis = node.op.CarriedAxis(graph.Infos(node.inputs), input, rows.axis);
-  const auto keeps_extent = [&](ValueId output) {
-    const Shape& to = graph.info(output).shape;
-    return axis < std::ssize(to) && to[axis] == from[rows.axis];
-  };
-  if (axis == ops::kNoAxis || !std::ranges::all_of(node.outputs, keeps_extent)) return std::nullopt;
-  return Rows{axis, rows.run};
-}
-
-// Where the rows lie in each value that comes from the inputs, unless some node mixes them.
-std::optional<std::vector<Rows>> TraceRows(const Probe& probe) {
-  std::vector<Rows> rows(probe.graph.values().size());
-  for (int index : probe.nodes) {
-    const Node& node = probe.graph.nodes()[index];
-    std::optional<Rows> agreed;
-    for (int input = 0; input < std::ssize(node.inputs); ++input) {
-      if (node.inputs[input] == kNoValue || !probe.from_inputs[node.inputs[input]]) continue;
-      const std::optional<Rows> after = RowsAfter(probe.graph, node, input, rows[node.inputs[input]]);
-      if (!after || (agreed && agreed != after)) return std::nullopt;
-      agreed = after;
-    }
-    for (ValueId output : node.outputs) rows[output] = *agreed;
-  }
-  for (ValueId output : probe.graph.outputs()) {
-    if (!probe.from_inputs[output] || rows[output] != Rows{}) return std::nullopt;
-    if (probe.graph.info(output).shape[0] != kTracedBatch) return std::nullopt;
-  }
-  return rows;
+  return std::max<int64_t>(std::bit_floor<uint64_t>(batch), kTracedBatch);
 }
 
 // Equal but for the fields that only spell out the result's shape, which is compared by itself.
 bool SameOperation(const ops::Op& a, const ops::Op& b) {
   if (a.descriptor().index() != b.descriptor().index()) return false;
-  if (a.Is<ops::Reshape>() || a.Is<ops::Expand>() || a.Is<ops::Dummy>()) return true;
+  if (a.Is<ops::Reshape>() || a.Is<ops::Expand>() || a.Is<ops::Tile>()) return true;
   if (const auto* slice = a.As<ops::Slice>()) return slice->starts == b.As<ops::Slice>()->starts;
   if (const auto* slice = a.As<ops::StridedSlice>()) {
     return slice->starts == b.As<ops::StridedSlice>()->starts && slice->steps == b.As<ops::StridedSlice>()->steps;
@@ -125,112 +59,133 @@ bool SameOperation(const ops::Op& a, const ops::Op& b) {
   return ToString(a) == ToString(b);
 }
 
-// Whether every run of `run_bytes` in `b`, which has `batch` rows, equals row 0 of the traced `a`.
-bool RepeatsFirstRow(const Tensor& a, const Tensor& b, int64_t batch, size_t run_bytes) {
-  for (size_t run = 0; run * run_bytes < b.info().bytes(); ++run) {
-    const std::byte* first_row = a.data() + run / batch * kTracedBatch * run_bytes;
-    if (std::memcmp(first_row, b.data() + run * run_bytes, run_bytes) != 0) return false;
+struct Steps {
+  std::vector<Node> nodes;
+  std::vector<ValueId> outputs;
+};
+
+// Without the nodes that give their input the shape that it has, which importers leave out: more of them at one row.
+Steps BusySteps(const Probe& probe, absl::FunctionRef<Shape(ValueId)> shape_of) {
+  std::vector<ValueId> origins(probe.graph.values().size());
+  std::iota(origins.begin(), origins.end(), 0);
+  const auto trace_back = [&](std::vector<ValueId>& values) {
+    for (ValueId& value : values) value = value == kNoValue ? value : origins[value];
+  };
+  Steps steps{.outputs = probe.graph.outputs()};
+  for (const Node& node : probe.nodes) {
+    const bool may_idle = node.op.Is<ops::Reshape>() || node.op.Is<ops::Expand>();
+    if (may_idle && shape_of(node.inputs[0]) == shape_of(node.outputs[0])) {
+      origins[node.outputs[0]] = origins[node.inputs[0]];
+    } else {
+      trace_back(steps.nodes.emplace_back(node).inputs);
+    }
   }
-  return true;
+  trace_back(steps.outputs);
+  return steps;
 }
 
-// Holds the graph for another batch size against the traced one, node by node.
+// Holds the network for another batch size against the traced one, node by node.
 class Comparison {
  public:
-  Comparison(const Probe& traced, const std::vector<Rows>& rows, const Probe& other)
-      : traced_(traced), rows_(rows), other_(other), twins_(rows.size(), kNoValue) {}
+  Comparison(const Probe& traced, const RowsOfValues& rows, const Probe& other)
+      : traced_(traced), rows_(rows), other_(other), twins_(rows.size(), kNoValue), proportional_(rows.size()) {}
 
   bool Holds() {
-    if (traced_.nodes.size() != other_.nodes.size() || !Pair(traced_.graph.inputs(), other_.graph.inputs()))
-      return false;
-    for (size_t i = 0; i < traced_.nodes.size(); ++i) {
-      const Node& a = traced_.graph.nodes()[traced_.nodes[i]];
-      const Node& b = other_.graph.nodes()[other_.nodes[i]];
-      if (!SameOperation(a.op, b.op) || a.inputs.size() != b.inputs.size() || !Pair(a.outputs, b.outputs)) return false;
-      for (int input = 0; input < std::ssize(a.inputs); ++input) {
-        if (!SameOperand(a, input, b.inputs[input])) return false;
-      }
-    }
-    return std::ranges::equal(traced_.graph.outputs(), other_.graph.outputs(),
-                              [&](ValueId a, ValueId b) { return twins_[a] == b; });
+    const Steps a = BusySteps(traced_, [&](ValueId value) { return ExpectedShape(value); });
+    const Steps b = BusySteps(other_, [&](ValueId value) { return other_.graph.info(value).shape; });
+    return Pair(traced_.graph.inputs(), other_.graph.inputs()) &&
+           std::ranges::equal(a.nodes, b.nodes, [&](const Node& x, const Node& y) { return SameNode(x, y); }) &&
+           SameOperands(a.outputs, b.outputs) && !AnyProportional(a.outputs);
   }
 
  private:
+  Shape ExpectedShape(ValueId value) const {
+    Shape shape = traced_.graph.info(value).shape;
+    if (rows_[value]) shape[rows_[value]->axis] = shape[rows_[value]->axis] / kTracedBatch * other_.batch;
+    return shape;
+  }
+
   bool Pair(const std::vector<ValueId>& traced, const std::vector<ValueId>& other) {
     return std::ranges::equal(traced, other, [&](ValueId a, ValueId b) {
       twins_[a] = b;
-      return WithBatch(traced_.graph.info(a).shape, rows_[a], other_.batch) == other_.graph.info(b).shape;
+      return traced_.IsEmpty(a) ? other_.IsEmpty(b) : ExpectedShape(a) == other_.graph.info(b).shape;
     });
   }
 
-  // Where the node's rows fall on an input that does not carry them itself, if it does not broadcast over them.
-  std::optional<Rows> RowsFallingOn(const Node& node, int input) const {
-    const Rows& result = rows_[node.outputs[0]];
-    const std::vector<const TensorInfo*> operands = traced_.graph.Infos(node.inputs);
-    for (int axis = 0; axis < operands[input]->rank(); ++axis) {
-      if (node.op.CarriedAxis(operands, input, axis) == result.axis) return Rows{axis, result.run};
-    }
-    return std::nullopt;
+  bool PairConstants(ValueId a, ValueId b) {
+    const Dependence dependence = DependenceOf({traced_.graph, traced_.batch, a}, {other_.graph, other_.batch, b});
+    twins_[a] = b;
+    proportional_[a] = dependence == Dependence::kProportional;
+    return dependence != Dependence::kOther;
   }
 
-  bool SameOperand(const Node& node, int input, ValueId b) const {
-    const ValueId a = node.inputs[input];
-    if (a == kNoValue || b == kNoValue) return a == b;
-    if (traced_.from_inputs[a]) return twins_[a] == b;
-    const Value& traced = traced_.graph.value(a);
-    const Value& other = other_.graph.value(b);
-    const std::optional<Rows> rows = RowsFallingOn(node, input);
-    TensorInfo expected = traced.info;
-    if (rows) expected.shape = WithBatch(expected.shape, *rows, other_.batch);
-    if (other_.from_inputs[b] || other.info != expected) return false;
-    if (rows && other_.batch == kLargeBatch) return true;
-    if (!traced.constant || !other.constant) return false;
-    if (!rows && traced.constant.key() == other.constant.key()) return true;
+  // What no node has made is a weight, or a constant of the importer's, such as a shape.
+  bool SameOperands(const std::vector<ValueId>& traced, const std::vector<ValueId>& other) {
+    return std::ranges::equal(traced, other, [&](ValueId a, ValueId b) {
+      if (a == kNoValue || b == kNoValue) return a == b;
+      if (traced_.IsEmpty(a)) return other_.IsEmpty(b);
+      return twins_[a] != kNoValue ? twins_[a] == b : PairConstants(a, b);
+    });
+  }
 
-    const absl::StatusOr<Tensor> first = traced.constant.Load();
-    const absl::StatusOr<Tensor> second = other.constant.Load();
-    if (!first.ok() || !second.ok()) return false;
-    if (!rows) return RepeatsFirstRow(*first, *second, 1, expected.bytes());
-    const size_t run_bytes = rows->run * ElementsAfter(expected.shape, rows->axis) * SizeOf(expected.type);
-    return RepeatsFirstRow(*first, *first, kTracedBatch, run_bytes) &&
-           RepeatsFirstRow(*first, *second, other_.batch, run_bytes);
+  bool IsProportional(ValueId value) const { return value != kNoValue && proportional_[value]; }
+  bool AnyProportional(const std::vector<ValueId>& values) const {
+    return std::ranges::any_of(values, [&](ValueId value) { return IsProportional(value); });
+  }
+
+  bool SameNode(const Node& a, const Node& b) {
+    if (!SameOperation(a.op, b.op) || !SameOperands(a.inputs, b.inputs) || !Pair(a.outputs, b.outputs)) return false;
+    if (!AnyProportional(a.inputs)) return true;
+    // A result with rows does not pass as a constant of one size, so the batch size never reaches their values.
+    return std::ranges::equal(a.outputs, b.outputs, [&](ValueId x, ValueId y) { return PairConstants(x, y); }) &&
+           IsPredictable({traced_.graph, traced_.batch, a}, {other_.graph, other_.batch, b},
+                         !IsProportional(a.input(1)));
   }
 
   const Probe& traced_;
-  const std::vector<Rows>& rows_;
+  const RowsOfValues& rows_;
   const Probe& other_;
-  std::vector<ValueId> twins_;  // The other graph's value for each traced one that comes from the inputs.
+  // By the traced ValueId.
+  std::vector<ValueId> twins_;
+  std::vector<bool> proportional_;
 };
 
 }  // namespace
 
-bool HasIndependentRows(const Network& network, std::vector<Shape> shapes) {
+int64_t MostIndependentRows(const Network& network, const std::vector<Shape>& shapes) {
   const auto has_fixed_batch = [](const Network::Port& port) {
     return port.spec.has_shape && port.spec.shape[0] != kDynamic;
   };
-  if (network.inputs.empty() || std::ranges::any_of(network.inputs, has_fixed_batch)) return false;
+  if (network.inputs.empty() || std::ranges::any_of(network.inputs, has_fixed_batch)) return 0;
   const std::optional<Probe> traced = MakeProbe(network, shapes, kTracedBatch);
-  const std::optional<std::vector<Rows>> rows = traced ? TraceRows(*traced) : std::nullopt;
-  if (!rows) return false;
-  for (int64_t batch : {int64_t{1}, kOtherSmallBatch, kLargeBatch}) {
+  const std::optional<Probe> larger = traced ? MakeProbe(network, shapes, kTracedBatch + 1) : std::nullopt;
+  const std::optional<RowsOfValues> rows = larger ? TraceRows(*traced, *larger) : std::nullopt;
+  if (!rows) return 0;
+  const int64_t huge = HugeBatch(traced->graph, *rows);
+  for (int64_t batch : {int64_t{1}, huge}) {
     const std::optional<Probe> other = MakeProbe(network, shapes, batch);
-    if (!other || !Comparison(*traced, *rows, *other).Holds()) return false;
+    if (!other || !Comparison(*traced, *rows, *other).Holds()) return 0;
   }
-  return true;
+  return huge;
 }
 
-bool RowIndependence::Holds(absl::Span<const TensorView> inputs) {
+int64_t RowIndependence::MostRows(absl::Span<const TensorView> inputs) {
   std::vector<Shape> shapes;
   std::string key;
   for (const TensorView& input : inputs) {
-    if (input.shape.empty()) return false;
+    if (input.shape.empty()) return 0;
     shapes.emplace_back(input.shape.begin(), input.shape.end());
     key += ToString(input.shape.subspan(1));
   }
-  if (const std::optional<bool> known = answers_.Find(key)) return *known;
-  const bool independent = HasIndependentRows(network_, std::move(shapes));
-  answers_.Insert(key, independent);
-  return independent;
+  if (const std::optional<int64_t> known = answers_.Find(key)) return *known;
+  const int64_t most = MostIndependentRows(network_, shapes);
+  answers_.Insert(key, most);
+  return most;
+}
+
+bool RowIndependence::Holds(absl::Span<const TensorView> inputs) {
+  const int64_t most = MostRows(inputs);
+  return most > 0 && inputs[0].shape[0] <= most;
 }
 
 }  // namespace armature

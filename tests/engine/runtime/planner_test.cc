@@ -135,7 +135,7 @@ bool Independent(const std::function<ValueId(Emitter& graph, ValueId x, int64_t 
   Sketch sketch;
   const auto layer = [&](Emitter& graph, In in) { return compute(graph, in[0], graph.shape(in[0])[0]); };
   sketch.Output(sketch.Add({sketch.Input({batch, 4, 6})}, layer));
-  return HasIndependentRows(sketch.network, {{1, 4, 6}});
+  return MostIndependentRows(sketch.network, {{1, 4, 6}}) > 0;
 }
 
 bool Independent(const std::vector<ops::Op>& chain, int64_t batch = kDynamic) {
@@ -163,16 +163,15 @@ TEST(Rows, AreFollowedThroughReshapesAndPermutes) {
 }
 
 TEST(Rows, ConstantsMadeFromTheBatchSizeMustTreatThemAlike) {
-  const auto add_column = [](const std::function<float(int64_t row, int64_t n)>& entry) {
+  const auto add_column = [](const ops::Op& then, bool of_the_size = false) {
     return Independent([&](Emitter& graph, ValueId x, int64_t n) {
-      std::vector<float> column;
-      for (int64_t row = 0; row < n; ++row) column.push_back(entry(row, n));
-      return graph.Add(ops::Eltwise{}, {x, graph.AddFloats({.shape = {n, 1, 1}}, column)});
+      const ValueId entry = graph.AddScalar(DataType::kFloat32, of_the_size ? n : 5);
+      return graph.Add(ops::Eltwise{}, {x, graph.Add(then, {graph.Add(ops::Expand{{n, 1, 1}}, {entry})})});
     });
   };
-  EXPECT_TRUE(add_column([](int64_t, int64_t) { return 5; }));
-  EXPECT_FALSE(add_column([](int64_t row, int64_t) { return row; }));
-  EXPECT_FALSE(add_column([](int64_t, int64_t n) { return n; }));
+  EXPECT_TRUE(add_column(ops::CumulativeSum{1}));
+  EXPECT_FALSE(add_column(ops::CumulativeSum{0}));
+  EXPECT_FALSE(add_column(ops::CumulativeSum{1}, true));
   EXPECT_FALSE(Independent([](Emitter& graph, ValueId x, int64_t n) {
     return graph.Add(ops::Eltwise{ops::Eltwise::Kind::kDivide}, {x, graph.AddScalar(DataType::kFloat32, n)});
   }));
