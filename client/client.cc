@@ -4,8 +4,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
+#include <atomic>
 #include <thread>
 
 #include "absl/strings/ascii.h"
@@ -125,9 +124,7 @@ class GrpcClient : public Client {
       : options_(std::move(options)), stub_(MakeChannel(options_)), completer_([this] { CompleteCalls(); }) {}
 
   ~GrpcClient() override {
-    std::unique_lock lock(mutex_);
-    idle_.wait(lock, [this] { return in_flight_ == 0; });
-    lock.unlock();
+    while (const int calls = in_flight_) in_flight_.wait(calls);
     queue_.Shutdown();
     completer_.join();
   }
@@ -138,10 +135,7 @@ class GrpcClient : public Client {
   }
 
   void InferAsync(const Request& request, Callback done) override {
-    {
-      const std::lock_guard lock(mutex_);
-      ++in_flight_;
-    }
+    ++in_flight_;
     Attempt(new AsyncCall{ToWire(request), std::move(done), NewPolicy(request.timeout)});
   }
 
@@ -255,8 +249,7 @@ class GrpcClient : public Client {
       } else {
         call->done(status.ok() ? TakeResponse(call->response) : status);
         delete call;
-        const std::lock_guard lock(mutex_);
-        if (--in_flight_ == 0) idle_.notify_all();
+        if (--in_flight_ == 0) in_flight_.notify_all();
       }
     }
   }
@@ -264,9 +257,7 @@ class GrpcClient : public Client {
   const Options options_;
   Stub stub_;
   grpc::CompletionQueue queue_;
-  std::mutex mutex_;
-  std::condition_variable idle_;
-  int64_t in_flight_ = 0;  // Guarded by mutex_.
+  std::atomic<int> in_flight_ = 0;
   std::thread completer_;
 };
 

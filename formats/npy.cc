@@ -1,6 +1,7 @@
 #include "formats/npy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
@@ -150,6 +151,25 @@ absl::StatusOr<std::string> EncodeNpy(const NpyArray& array) {
   const std::string version_and_length = {1, 0, static_cast<char>(header.size()),
                                           static_cast<char>(header.size() >> 8)};
   return absl::StrCat(std::string(kMagic), version_and_length, header, array.bytes);
+}
+
+NpyArray FitNpy(NpyArray array, std::string_view type) {
+  const ElementType* to = FindType(&ElementType::name, {type.data(), type.size()});
+  const bool reals = array.type == "float64" && type == "float32";
+  const bool integers = array.type == "int64" && to != nullptr && (to->code[0] == 'i' || to->code[0] == 'u');
+  if (!reals && !integers) return array;
+  std::string bytes;
+  for (size_t at = 0; at < array.bytes.size(); at += sizeof(int64_t)) {
+    int64_t value = 0;
+    std::memcpy(&value, &array.bytes[at], sizeof(value));
+    if (reals) {
+      value = std::bit_cast<uint32_t>(static_cast<float>(std::bit_cast<double>(value)));
+    } else if (const int64_t top = value >> (8 * to->size - 1); top != 0 && top != (to->code[0] == 'i' ? -1 : 1)) {
+      return array;
+    }
+    bytes.append(reinterpret_cast<const char*>(&value), to->size);
+  }
+  return {to->name, std::move(array.shape), std::move(bytes)};
 }
 
 absl::StatusOr<NpyArray> ReadNpy(const std::filesystem::path& path) {

@@ -27,7 +27,11 @@ bool IsNpy(std::string_view file);
 absl::StatusOr<NpyArray> DecodeNpy(std::string_view file);
 absl::StatusOr<std::string> EncodeNpy(const NpyArray& array);
 
-// The same for a file on disk. Errors name the path.
+// NumPy makes float64 and int64 unless told otherwise. This narrows the first to a `type` of "float32", and the second
+// to any integer type that holds all its values. Any other array comes back as it is.
+NpyArray FitNpy(NpyArray array, std::string_view type);
+
+// DecodeNpy and EncodeNpy for a file on disk. Errors name the path.
 absl::StatusOr<NpyArray> ReadNpy(const std::filesystem::path& path);
 absl::Status WriteNpy(const std::filesystem::path& path, const NpyArray& array);
 

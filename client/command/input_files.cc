@@ -18,7 +18,7 @@ absl::Status Append(const Port& input, const std::string& file, LoadedInputs& lo
   if (formats::IsNpy(file)) {
     absl::StatusOr<formats::NpyArray> array = formats::DecodeNpy(file);
     if (!array.ok()) return array.status();
-    loaded.tensors.push_back(FromNpy(input.name, *std::move(array)));
+    loaded.tensors.push_back(FromNpy(input, *std::move(array)));
     return absl::OkStatus();
   }
   if (!formats::IsPicture(file)) return absl::InvalidArgumentError("not a .npy, JPEG or PNG file");

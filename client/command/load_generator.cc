@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <condition_variable>
-#include <mutex>
+#include <utility>
+
+#include "engine/tensor/mutex.h"
 
 namespace armature::client {
 namespace {
@@ -22,6 +23,56 @@ int64_t MostInFlight(const Request& request) {
   return std::max<size_t>(kBudgetBytes / bytes, 2);
 }
 
+// The requests of one measurement.
+class Tally {
+ public:
+  Tally(Client& client, const Request& request, Load load)
+      : client_(client), request_(request), result_{.load = load} {}
+
+  // Latency counts from when the request was due, or a slow sender would hide the delays it causes.
+  void Send(Clock::time_point due) {
+    MutexLock sending(mutex_);
+    ++in_flight_;
+    sending.Unlock();
+    client_.InferAsync(request_, [this, due](const absl::StatusOr<Response>& response) {
+      const MutexLock lock(mutex_);
+      if (response.ok()) {
+        result_.latencies_ms.push_back(1000 * Seconds(Clock::now() - due).count());
+      } else {
+        ++result_.errors[absl::StatusCodeToString(response.status().code())];
+      }
+      --in_flight_;
+      answered_.NotifyOne();
+    });
+  }
+
+  void Skip() {
+    const MutexLock lock(mutex_);
+    ++result_.errors["NOT_SENT"];
+  }
+
+  // Whether fewer than `limit` await an answer by the deadline.
+  bool HasRoom(int64_t limit, Clock::time_point deadline = {}) {
+    const MutexLock lock(mutex_);
+    while (in_flight_ >= limit && Clock::now() < deadline) answered_.WaitUntil(mutex_, deadline);
+    return in_flight_ < limit;
+  }
+
+  Measurement Finish() {
+    const MutexLock lock(mutex_);
+    while (in_flight_ > 0) answered_.Wait(mutex_);
+    return std::move(result_);
+  }
+
+ private:
+  Client& client_;
+  const Request& request_;
+  Mutex mutex_;
+  Condition answered_;
+  Measurement result_ ABSL_GUARDED_BY(mutex_);
+  int64_t in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
 }  // namespace
 
 double Measurement::Percentile(double percent) const {
@@ -32,30 +83,8 @@ double Measurement::Percentile(double percent) const {
 
 Measurement GenerateLoad(Client& client, const Request& request, Load load, Seconds duration,
                          const std::function<bool(double)>& progress) {
-  Measurement result{.load = load};
+  Tally tally(client, request, load);
   const int64_t most_in_flight = MostInFlight(request);
-  int64_t in_flight = 0;
-  std::mutex mutex;  // Guards result and in_flight.
-  std::condition_variable answered;
-  std::unique_lock lock(mutex);
-
-  // Latency counts from when the request was due, or a slow sender would hide the delays it causes.
-  const auto send = [&](Clock::time_point due) {
-    ++in_flight;
-    lock.unlock();
-    client.InferAsync(request, [&, due](const absl::StatusOr<Response>& response) {
-      const std::lock_guard guard(mutex);
-      if (response.ok()) {
-        result.latencies_ms.push_back(1000 * Seconds(Clock::now() - due).count());
-      } else {
-        ++result.errors[absl::StatusCodeToString(response.status().code())];
-      }
-      --in_flight;
-      answered.notify_one();
-    });
-    lock.lock();
-  };
-
   const Clock::time_point start = Clock::now();
   const auto after = [start](Seconds time) { return start + std::chrono::duration_cast<Clock::duration>(time); };
   const Clock::time_point end = after(duration);
@@ -66,17 +95,17 @@ Measurement GenerateLoad(Client& client, const Request& request, Load load, Seco
     if (now >= next_report) {
       if (!progress((now - start) / duration)) break;
       next_report = now + kProgressPeriod;
-    } else if (in_flight < load.concurrency) {
-      send(now);
+    } else if (tally.HasRoom(load.concurrency)) {
+      tally.Send(now);
     } else if (now < due) {
-      answered.wait_until(lock, std::min({due, next_report, end}));
-    } else if (++scheduled; in_flight < most_in_flight) {
-      send(due);
+      tally.HasRoom(load.concurrency, std::min({due, next_report, end}));
+    } else if (++scheduled; tally.HasRoom(most_in_flight)) {
+      tally.Send(due);
     } else {
-      ++result.errors["NOT_SENT"];
+      tally.Skip();
     }
   }
-  answered.wait(lock, [&] { return in_flight == 0; });
+  Measurement result = tally.Finish();
   result.seconds = Seconds(Clock::now() - start).count();
   std::ranges::sort(result.latencies_ms);
   return result;

@@ -103,9 +103,11 @@ std::string ToString(const Port& port) {
   return absl::StrCat(port.name, " ", port.datatype, "[", absl::StrJoin(port.shape, ","), "]");
 }
 
-Tensor FromNpy(std::string name, formats::NpyArray array) {
+Tensor FromNpy(const Port& input, formats::NpyArray array) {
+  if (const absl::StatusOr<ElementType> type = TypeOf(input); type.ok())
+    array = formats::FitNpy(std::move(array), type->numpy);
   const std::string_view datatype = std::ranges::find(kTypes, array.type, &ElementType::numpy)->datatype;
-  return {std::move(name), std::string(datatype), std::move(array.shape), std::move(array.bytes)};
+  return {input.name, std::string(datatype), std::move(array.shape), std::move(array.bytes)};
 }
 
 absl::StatusOr<formats::NpyArray> ToNpy(const Tensor& tensor) {

@@ -12,7 +12,7 @@ using Port = ModelDescription::Port;
 // "picture FP32[-1,3,-1,-1]".
 std::string ToString(const Port& port);
 
-Tensor FromNpy(std::string name, formats::NpyArray array);
+Tensor FromNpy(const Port& input, formats::NpyArray array);
 absl::StatusOr<formats::NpyArray> ToNpy(const Tensor& tensor);
 
 // Stretches the picture to the input's size where that is fixed. The input may be channels-first or channels-last, RGB

@@ -52,7 +52,8 @@ absl::StatusOr<Shape> ParseShape(const std::string& text) {
 
 absl::StatusOr<Tensor> ReadInput(const TensorSpec& spec, const std::string& file,
                                  const std::optional<std::string>& shape) {
-  ARMATURE_ASSIGN_OR_RETURN(const formats::NpyArray array, formats::ReadNpy(file));
+  ARMATURE_ASSIGN_OR_RETURN(formats::NpyArray array, formats::ReadNpy(file));
+  array = formats::FitNpy(std::move(array), ToString(spec.type));
   if (array.type != ToString(spec.type))
     return Invalid(file, " holds ", array.type, "; expected ", ToString(spec.type));
   if (shape) {

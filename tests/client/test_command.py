@@ -44,12 +44,18 @@ def test_npy_files_of_one_name_keep_their_own_answers(server, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / name), np.full((1, 3, 18, 14), level), atol=0.05)
 
 
+def test_float64_file_is_narrowed_for_a_float32_input(server, tmp_path):
+    np.save(tmp_path / "double.npy", np.full((1, 3, 4, 4), 0.25))
+    armature(server, "infer", "upscale", tmp_path / "double.npy", "-o", tmp_path)
+    np.testing.assert_allclose(np.load(tmp_path / "double.upscaled.npy"), np.full((1, 3, 8, 8), 0.25), atol=0.05)
+
+
 def test_bad_files_are_named_and_do_not_stop_the_rest(server, tmp_path):
     (tmp_path / "cut.png").write_bytes(SAMPLE.read_bytes()[:2000])
-    np.save(tmp_path / "double.npy", np.zeros((1, 3, 2, 2)))
-    files = [tmp_path / name for name in ("cut.png", "double.npy", "absent.jpg")]
+    np.save(tmp_path / "bytes.npy", np.zeros((1, 3, 2, 2), np.uint8))
+    files = [tmp_path / name for name in ("cut.png", "bytes.npy", "absent.jpg")]
     message = failure(server.grpc, "infer", "upscale", *files, SAMPLE, "-o", tmp_path)
-    assert re.search(r"cut.png: damaged PNG.*\n.*double.npy: .*FP64.*\n.*cannot read .*absent.jpg.*\n.*3 of 4", message)
+    assert re.search(r"cut.png: damaged PNG.*\n.*bytes.npy: .*UINT8.*\n.*cannot read .*absent.jpg.*\n.*3 of 4", message)
     assert (tmp_path / "sample.upscaled.png").exists()
 
 

@@ -30,6 +30,21 @@ TEST(Npy, ColumnMajorAndBigEndianAreConverted) {
             (NpyArray{"uint16", {2, 3}, "aAbBcCdDeEfF"}));
 }
 
+template <typename T>
+NpyArray ListOf(const char* type, const std::vector<T>& values) {
+  return {type, {std::ssize(values)}, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
+}
+
+TEST(Npy, DefaultTypesAreNarrowedWhereTheValuesFit) {
+  EXPECT_EQ(FitNpy(ListOf<double>("float64", {0.1, -2}), "float32"), ListOf<float>("float32", {0.1f, -2}));
+  EXPECT_EQ(FitNpy(ListOf<int64_t>("int64", {-128, 127}), "int8"), ListOf<int8_t>("int8", {-128, 127}));
+  EXPECT_EQ(FitNpy(ListOf<int64_t>("int64", {0, 255}), "uint8"), ListOf<uint8_t>("uint8", {0, 255}));
+  for (const auto& [value, type] :
+       {std::pair(128, "int8"), {-129, "int8"}, {256, "uint8"}, {-1, "uint64"}, {1, "float32"}}) {
+    EXPECT_EQ(FitNpy(ListOf<int64_t>("int64", {value}), type).type, "int64") << value << " as " << type;
+  }
+}
+
 TEST(Npy, ErrorsSayWhatIsWrong) {
   EXPECT_THAT(ErrorOf("PK\x03\x04 an archive"), HasSubstr("not a .npy file"));
   EXPECT_THAT(ErrorOf(File("{'descr': '|O', 'shape': (1,)}", "")), HasSubstr("'|O'; expected bool, integer or float"));

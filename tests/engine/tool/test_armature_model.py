@@ -107,7 +107,10 @@ def test_wrong_flags_are_explained(tmp_path, flags, message):
 
 def test_wrong_type_instruction_set_and_file_are_explained(tmp_path):
     np.save(tmp_path / "in.npy", np.zeros((1, 3, 8, 8)))
-    assert "holds float64; expected float32" in error_of("bench", UPSCALER, "--input", tmp_path / "in.npy")
+    output_of(TOOL, "run", UPSCALER, "--input", tmp_path / "in.npy", "--output-dir", tmp_path)
+    assert np.load(tmp_path / "upscaled.npy").dtype == np.float32
+    np.save(tmp_path / "in.npy", np.zeros((1, 3, 8, 8), np.uint8))
+    assert "holds uint8; expected float32" in error_of("bench", UPSCALER, "--input", tmp_path / "in.npy")
     assert "ARMATURE_ISA" in error_of("bench", UPSCALER, ARMATURE_ISA="mmx")
     assert 'model "in"' in error_of("inspect", tmp_path / "in.npy")
 
