@@ -12,7 +12,7 @@ absl::Status Optimize(Graph& graph, const Evaluator& evaluate) {
   // fused into something else.
   const std::vector<Rewriter::Rule> sweeps[] = {
       {DropNoOp, MergeMovementPair, FoldQuantization},
-      {Lower, DropNoOp, MergeMovementPair, MergeDuplicates()},
+      {Lower, DropNoOp, MergeMovementPair, MakeRoomForBias, MergeDuplicates()},
       {DropNoOp, MergeMovementPair, RecognizeActivation, RecognizeNormalization, FoldScaleIntoMatMul,
        RecognizeAttention, RecognizeRearrangement, ShortenMovementChain, FoldPad},
       {DropNoOp, MergeMovementPair, UseChannelsLast, SinkPermute, MoveReshapeAside, FoldAffine, MergeDuplicates()},

@@ -11,6 +11,9 @@ ValueId Lower(Rewriter& graph, const Node& node);
 // fold_quantization.cc: float nodes between a Dequantization and a Quantization become integer nodes.
 ValueId FoldQuantization(Rewriter& graph, const Node& node);
 
+// make_room_for_bias.cc: keeps an int32 bias and a sum of products from overflowing together.
+ValueId MakeRoomForBias(Rewriter& graph, const Node& node);
+
 // drop_no_ops.cc
 ValueId DropNoOp(Rewriter& graph, const Node& node);
 

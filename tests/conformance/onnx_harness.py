@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 TOOL = Path(os.environ.get("ARMATURE_BUILD_DIR", ROOT / "build")) / "armature-model"
 DEVICES = ["cpu", "reference"]
+ALL_DEVICES = [*DEVICES, "opencl"]  # Compiling its kernels takes seconds.
 
 
 class Refused(Exception):
@@ -24,6 +25,8 @@ class Refused(Exception):
 
 def call_tool(*arguments):
     done = subprocess.run([TOOL, *arguments], capture_output=True, text=True, errors="replace", timeout=600)
+    if "no OpenCL" in done.stderr:
+        pytest.skip(done.stderr.strip())
     if done.returncode == 1 and done.stderr.strip():
         raise Refused(done.stderr.strip())
     assert done.returncode == 0, f"status {done.returncode}: {done.stderr}"
@@ -144,13 +147,13 @@ class Sketch:
         graph = onnx.helper.make_graph(self.nodes, "sketch", inputs, self.outputs, self.weights)
         return onnx.helper.make_model(graph, opset_imports=opsets, functions=self.functions, ir_version=10)
 
-    def check(self, **tolerances):
+    def check(self, devices=DEVICES, **tolerances):
         model = self.model()
         names = [output.name for output in self.outputs]
         assert names
         expected = dict(self.expected)
         if len(expected) < len(names):
             expected = dict(zip(names, run_onnxruntime(model, self.feeds), strict=True)) | expected
-        for device in DEVICES:
+        for device in devices:
             for name, actual in zip(names, run(model, self.feeds, device), strict=True):
                 assert_same(actual, expected[name], what=f"{device}: {name} = {self.labels.get(name)}", **tolerances)

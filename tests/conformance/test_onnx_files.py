@@ -47,6 +47,37 @@ def test_weights_in_typed_fields(count):
     net.check()
 
 
+def spell_out(message):
+    """Sets each field that is absent to its default, as writers without protobuf's notion of absence do."""
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type is None:
+            if field.has_presence and field.containing_oneof is None:
+                setattr(message, field.name, value)
+        elif not field.has_presence:
+            for item in value:
+                spell_out(item)
+        elif message.HasField(field.name) or field.name == "segment":
+            spell_out(value)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("in_nodes", [False, True])
+def test_fields_spelled_out_at_their_defaults(net, typed, in_nodes):
+    model = net.model()
+    for tensor in model.graph.initializer:
+        if typed:
+            tensor.float_data.extend(onnx.numpy_helper.to_array(tensor).ravel())
+            tensor.ClearField("raw_data")
+        tensor.external_data.add(key="location", value="once.bin")
+        if in_nodes:
+            model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+    if in_nodes:
+        del model.graph.initializer[:]
+    spell_out(model)
+    assert_same_as_clean(net, model)
+
+
 def test_weights_in_constant_nodes(net):
     model = net.model()
     for tensor in model.graph.initializer:

@@ -1,5 +1,9 @@
-"""ONNX's own node tests. Run this file as a program for the counts, and the reason for each refusal."""
+"""ONNX's own node tests. Run this file as a program for the counts and the reason for each refusal.
 
+passing_nodes.txt names those that pass on the CPU, without their prefix. None of them may be refused.
+"""
+
+import copy
 import dataclasses
 import os
 import tempfile
@@ -24,6 +28,7 @@ OPERATORS = set(
     Xor""".split()
 )
 TYPES = {getattr(onnx.TensorProto, name) for name in "FLOAT FLOAT16 INT8 UINT8 INT32 INT64 BOOL".split()}
+PASSING = {f"test_{name}" for name in Path(__file__).with_name("passing_nodes.txt").read_text().split()}
 
 
 def load_cases():
@@ -95,6 +100,11 @@ def cases():
     return load_cases()
 
 
+def assert_listed(cases, refused):
+    assert {name: reason for name, reason in refused.items() if name in PASSING} == {}
+    assert {case.name for case in cases} - refused.keys() - PASSING == set(), "add these to passing_nodes.txt"
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_promised_cases_pass_but_for_two_percent_that_are_refused(cases, device):
     promised = [case for case in cases if is_promised(case.model.graph)]
@@ -104,12 +114,32 @@ def test_promised_cases_pass_but_for_two_percent_that_are_refused(cases, device)
     refused, faults = judge([case for case in promised if case.name not in rounded], device)
     assert faults == {}
     assert judge(list(map(with_onnxruntime_as_oracle, rounded.values())), device) == ({}, {})
+    assert_listed(promised, refused)
     assert len(refused) + len(rounded) <= 0.02 * len(promised), refused
 
 
 def test_other_cases_pass_or_are_refused(cases):
-    _, faults = judge([case for case in cases if not is_promised(case.model.graph)], "cpu")
+    others = [case for case in cases if not is_promised(case.model.graph)]
+    refused, faults = judge(others, "cpu")
     assert faults == {}
+    assert_listed(others, refused)
+
+
+def test_attributes_may_be_spelled_out_at_their_defaults(cases):
+    spelled = {}
+    for case in cases:
+        if case.name not in PASSING or len(case.model.graph.node) != 1:
+            continue
+        model = copy.deepcopy(case.model)
+        node = model.graph.node[0]
+        schema = onnx.defs.get_schema(node.op_type, model.opset_import[0].version)
+        absent = schema.attributes.keys() - {attribute.name for attribute in node.attribute}
+        defaults = [schema.attributes[name].default_value for name in sorted(absent)]
+        if defaults := [default for default in defaults if default.name]:
+            node.attribute.extend(defaults)
+            spelled[node.op_type, *(default.name for default in defaults)] = dataclasses.replace(case, model=model)
+    assert len(spelled) > 50
+    assert judge(spelled.values(), "cpu") == ({}, {})
 
 
 def report(cases, device):

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from onnx_harness import SHARED, Refused, Sketch, call_tool, onnx, onnxruntime, run, run_onnxruntime, save
+from onnx_harness import ALL_DEVICES, SHARED, Refused, Sketch, call_tool, onnx, onnxruntime, run, run_onnxruntime, save
 from photos import photos
 
 quantization = pytest.importorskip("onnxruntime.quantization")
@@ -189,6 +189,54 @@ def test_bad_scales_are_refused(tmp_path, kind, scale, zeros, message):
     sketch.output(sketch.node(kind, x, np.array(scale, F32), np.zeros(zeros, np.uint8)), dtype=types[1])
     with pytest.raises(Refused, match=message):
         call_tool("inspect", save(sketch.model(), tmp_path / "model.onnx"))
+
+
+def weighted_layers(sketch, dtype, scales, bias):
+    """Each kind of layer with four output channels, between quantizers. `bias` makes the input of that name."""
+    image = sketch.DequantizeLinear(*operand(sketch, dtype, 1, 4, 5, 5))
+    rows = sketch.DequantizeLinear(*operand(sketch, dtype, 9, 40))
+    for kind, x, shape, axis, attributes in (
+        ("Conv", image, (4, 4, 3, 3), 0, {"pads": [1] * 4}),
+        ("Conv", image, (4, 1, 3, 3), 0, {"group": 4}),
+        ("ConvTranspose", image, (4, 4, 2, 2), 1, {"strides": [2, 2]}),
+        ("Gemm", rows, (40, 4), 1, {}),
+    ):
+        parameters = affine(dtype, scales, np.full(np.shape(scales), 3 * (dtype == np.uint8)))
+        weights = sketch.DequantizeLinear(stored(sketch, dtype, *shape), *parameters, axis=axis)
+        y = sketch.node(kind, x, weights, bias(), **attributes)
+        sketch.output(sketch.QuantizeLinear(y, *affine(dtype, 0.05, 0)), dtype=dtype)
+
+
+@each_type
+@pytest.mark.parametrize("device", ALL_DEVICES)
+def test_dead_and_negated_channels_stay_in_integers(tmp_path, dtype, device):
+    sketch = Sketch()
+    for scales in (F32([0.002, 0, -0.003, 0.001]), F32(-0.002), F32(0)):
+        weighted_layers(sketch, dtype, scales, lambda: sketch.normal(4))
+    scales = F32([0.002, 0, -0.003, 0.001])
+    bias = np.int32([900, 5000, -7000, 30])
+    weighted_layers(sketch, dtype, scales, lambda: sketch.DequantizeLinear(bias, scales * F32(0.02), axis=0))
+    sketch.check([device], steps=1)
+    assert "dequantize" not in kernels_of(sketch.model(), tmp_path)
+
+
+def test_weights_that_the_model_quantizes_itself_may_have_dead_channels():
+    sketch = Sketch()
+    weights, parameters = sketch.normal(3, 5), affine(np.int8, [0.05, 0, -0.05], [0, 0, 0])
+    real = sketch.DequantizeLinear(sketch.QuantizeLinear(weights, *parameters, axis=0), *parameters, axis=0)
+    sketch.output(sketch.Gemm(sketch.input(sketch.normal(2, 5)), real, transB=1))
+    sketch.check()
+
+
+@each_type
+@pytest.mark.parametrize("device", ALL_DEVICES)
+def test_bias_near_the_int32_limit_stays_in_integers(tmp_path, dtype, device):
+    sketch = Sketch()
+    bias = np.int32([100, 2147483000, -2147483000, 1200000000])
+    for scales in (F32([0.002, 1e-7, 1e-7, 1e-7]), F32(1e-7)):
+        weighted_layers(sketch, dtype, scales, lambda s=scales: sketch.DequantizeLinear(bias, s * F32(0.02), axis=0))
+    sketch.check([device], steps=1)
+    assert "dequantize" not in kernels_of(sketch.model(), tmp_path)
 
 
 # For each published model: the height and width to use, and the values that black and white pixels become.

@@ -1,18 +1,51 @@
-"""The stored graphs that other engines got wrong. test_fault_kinds.py has our own tests of each kind."""
+"""The stored graphs that other engines got wrong. The tests beside this one have our own of each kind."""
 
 import pytest
-from onnx_harness import DEVICES, SHARED, assert_same, onnx, run
+from onnx_harness import ALL_DEVICES, DEVICES, SHARED, Refused, assert_same, onnx, run
+
+# Reported cases, and the operators that they still lack.
+LACKING = {
+    "bitwise_and_of_masks": "BitwiseAnd",
+    "celu_alpha_1": "Celu",
+    "chunk_through_a_sequence_axis_1": "SplitToSequence",
+    "einsum_outer_product": "Einsum",
+    "eye_like_diagonal_0": "EyeLike",
+    "fold_patches": "Col2Im",
+    "fused_conv_relu": "FusedConv",
+    "inverse_angle_atan": "Atan",
+    "log_sum_exp_rank_2": "ReduceLogSumExp",
+    "one_hot_rank_1": "OneHot",
+}
+
+
+def each_case(folder):
+    return pytest.mark.parametrize(
+        "model", sorted(SHARED.glob(f"{folder}/*/model.onnx")), ids=lambda path: path.parent.name
+    )
 
 
 def load_tensors(folder, pattern):
     return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in sorted(folder.glob(pattern))]
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("model", sorted(SHARED.glob("cases/*/model.onnx")), ids=lambda path: path.parent.name)
-def test_case_gives_the_stored_values(model, device):
+def check_case(model, device):
     data = model.parent / "test_data_set_0"
     graph = onnx.load(model).graph
     feeds = dict(zip((value.name for value in graph.input), load_tensors(data, "input_*.pb"), strict=True))
     for actual, expected in zip(run(model, feeds, device), load_tensors(data, "output_*.pb"), strict=True):
         assert_same(actual, expected, steps=1 if expected.dtype.name in ("int8", "uint8") else 0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@each_case("cases")
+def test_case_gives_the_stored_values(model, device):
+    check_case(model, device)
+
+
+@pytest.mark.parametrize("device", ALL_DEVICES)
+@each_case("reported")
+def test_reported_case_gives_the_stored_values_or_names_what_it_lacks(model, device):
+    if model.parent.name not in LACKING:
+        return check_case(model, device)
+    with pytest.raises(Refused, match=f"unsupported operators:.*{LACKING[model.parent.name]}"):
+        check_case(model, device)

@@ -1,8 +1,11 @@
 """TFLite files that are wrong, or unusual but right."""
 
+import itertools
+import struct
+
 import numpy as np
 import pytest
-from onnx_harness import Refused, call_tool
+from onnx_harness import ALL_DEVICES, Refused, assert_same, call_tool
 from tflite_harness import Sketch, options, run, schema
 
 INPUT, WEIGHTS, BIAS, OUTPUT = range(4)
@@ -29,8 +32,10 @@ def answer(sketch, path):
     return run(path, sketch.feeds, ["t3"])["t3"]
 
 
-@pytest.mark.parametrize("scale", [0, -0.5, np.inf, np.nan])
-@pytest.mark.parametrize("tensor", [INPUT, WEIGHTS, BIAS, OUTPUT])
+@pytest.mark.parametrize(
+    ("tensor", "scale"),
+    [*itertools.product((INPUT, OUTPUT), (0, -0.5)), *itertools.product(range(4), (np.inf, -np.inf, np.nan))],
+)
 def test_bad_scale_is_named(sketch, tmp_path, tensor, scale):
     sketch.graph.tensors[tensor].quantization.scale[-1] = scale
     assert_refused(sketch.save(tmp_path), f'tensor "t{tensor}": has scale .*; expected a finite number above 0')
@@ -116,6 +121,52 @@ def test_weights_may_follow_the_flatbuffer(sketch, tmp_path):
     assert_refused(path, "cut short")
     path.write_bytes(path.read_bytes().ljust(4096, b"\0") + weights)
     np.testing.assert_array_equal(answer(sketch, path), expected)
+
+
+def test_custom_options_may_follow_the_flatbuffer(tmp_path):
+    sketch = Sketch()
+    operands = [
+        sketch.input(sketch.values(np.float32, 1, 4, 5, 2)),
+        *(sketch.values(np.float32, *shape) for shape in ((3, 2, 3, 2), (3,))),
+    ]
+    custom = struct.pack("<3i", 1, 3, 2)
+    sketch.graph.tensors[sketch.node("Convolution2DTransposeBias", operands, custom)].shape = [1, 8, 15, 3]
+    expected = answer(sketch, sketch.save(tmp_path))
+    operator = sketch.graph.operators[0]
+    operator.customOptions, operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize = None, 4096, len(custom)
+    path = sketch.save(tmp_path)
+    assert_refused(path, "cut short")
+    path.write_bytes(path.read_bytes().ljust(4096, b"\0") + custom)
+    np.testing.assert_array_equal(answer(sketch, path), expected)
+
+
+@pytest.mark.parametrize("device", ALL_DEVICES)
+@pytest.mark.parametrize(
+    ("scales", "bias"),
+    [([0.01, 0, -0.03], [700, 900, -800]), ([-0.02], [700, 900, -800]), ([0.01, 1e-7, 1e-7], [5, 2**31 - 1, -(2**31)])],
+)
+def test_dead_and_negated_channels(sketch, tmp_path, scales, bias, device):
+    tensors, buffers = sketch.graph.tensors, sketch.model.buffers
+    for tensor, factor in ((WEIGHTS, 1), (BIAS, 0.5)):
+        tensors[tensor].quantization.scale = [factor * scale for scale in scales]
+        tensors[tensor].quantization.zeroPoint = [0] * len(scales)
+    buffers[tensors[BIAS].buffer].data = np.int32(bias).view(np.uint8)
+    weights = buffers[tensors[WEIGHTS].buffer].data.view(np.int8).reshape(3, 2)
+    real = ((sketch.feeds["t0"] + 3.0) @ weights.T + bias) * 0.5 * np.array(scales)
+    expected = (real / 2 + 7).round().clip(-128, 127).astype(np.int8)
+    assert_same(run(sketch.save(tmp_path), sketch.feeds, ["t3"], device)["t3"], expected, steps=1)
+
+
+def test_padding_keeps_every_bit_of_an_int64(tmp_path):
+    sketch = Sketch()
+    sketch.node("PADV2", [sketch.input(np.int64([1, 2])), [[1, 1]], np.int64([2**53 + 1])], dtype=np.int64)
+    assert answer(sketch, sketch.save(tmp_path)).tolist() == [2**53 + 1, 1, 2, 2**53 + 1]
+
+
+def test_extension_may_be_in_capitals(sketch, tmp_path):
+    path = sketch.save(tmp_path)
+    expected = answer(sketch, path)
+    np.testing.assert_array_equal(answer(sketch, path.rename(tmp_path / "MODEL.TFLITE")), expected)
 
 
 def test_quirks_of_converters_change_nothing(sketch, tmp_path):

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_harness import SHARED, Refused
+from onnx_harness import SHARED
 from photos import photos
 from tflite_harness import OPTIMISED, REFERENCE, XNNPACK, interpreter, run, run_litert
 
@@ -48,12 +48,7 @@ def distance(a, b):
 def test_model_is_as_close_to_litert_as_its_kernels_are_to_each_other(path, device):
     inputs, theirs = litert_answers(path)
     names = list(theirs[0][0])
-    try:
-        ours = [run(path, feeds, names, device) for feeds in inputs]
-    except Refused as error:
-        if "no OpenCL" not in str(error):
-            raise
-        pytest.skip(str(error))
+    ours = [run(path, feeds, names, device) for feeds in inputs]
     for name in names:
         actual, *oracles = (np.concatenate([outputs[name] for outputs in answers]) for answers in (ours, *theirs))
         spread = max(distance(a, b) for a, b in itertools.combinations(oracles, 2))

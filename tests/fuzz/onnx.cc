@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "engine/import/onnx/import.h"
+#include "tests/fuzz/exercise.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  armature::ImportOnnxBytes({reinterpret_cast<const char*>(data), size}).IgnoreError();
+  armature::test::Exercise(data, size, ".onnx").IgnoreError();
   return 0;
 }

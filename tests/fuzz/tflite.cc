@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "engine/import/tflite/import.h"
+#include "tests/fuzz/exercise.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  armature::ImportTfliteBytes({data, size}).IgnoreError();
+  armature::test::Exercise(data, size, ".tflite").IgnoreError();
   return 0;
 }

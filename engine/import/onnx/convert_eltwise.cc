@@ -28,6 +28,15 @@ Layer::Expand Mod(NodeReader& node) {
   return Directly(ops::Eltwise{node.Flag("fmod") ? Binary::kRemainder : Binary::kModulo});
 }
 
+// Whole powers are taken in integers, since a float would round them.
+ValueId IntegerToRealPower(Emitter& e, ValueId base, ValueId exponent) {
+  const DataType type = e.type(base);
+  const ValueId whole = Cast(e, exponent, type);
+  const ValueId exact = Apply(e, Binary::kPower, base, whole);
+  const ValueId rounded = Cast(e, Apply(e, Binary::kPower, Cast(e, base, DataType::kFloat32), exponent), type);
+  return e.Add(ops::Select{}, {Apply(e, Test::kEqual, Cast(e, whole, DataType::kFloat32), exponent), exact, rounded});
+}
+
 Layer::Expand Pow(NodeReader&) {
   return [](Emitter& e, Inputs in) -> Outputs {
     const DataType type = e.type(in[0]);
@@ -36,9 +45,8 @@ Layer::Expand Pow(NodeReader&) {
       if (exponent == 2) return One(Apply(e, ops::Activation::Kind::kSquare, in[0]));
     }
     // The exponent has a type of its own.
-    const DataType working = IsFloat(e.type(in[1])) ? DataType::kFloat32 : type;
-    const ValueId base = Cast(e, in[0], working);
-    return One(Cast(e, Apply(e, Binary::kPower, base, Cast(e, in[1], working)), type));
+    if (!IsFloat(type) && IsFloat(e.type(in[1]))) return One(IntegerToRealPower(e, in[0], in[1]));
+    return One(Apply(e, Binary::kPower, in[0], Cast(e, in[1], type)));
   };
 }
 

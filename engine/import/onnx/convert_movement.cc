@@ -1,6 +1,7 @@
 // Operators that move values without computing.
 #include <algorithm>
 
+#include "engine/graph/stored_integers.h"
 #include "engine/import/onnx/expansion.h"
 #include "engine/import/onnx/list_argument.h"
 #include "engine/import/onnx/operators.h"
@@ -87,7 +88,7 @@ Layer::Expand Slice(NodeReader& node) {
 }
 
 // Negative amounts cut, which happens first.
-Outputs PadOrCut(Emitter& e, ValueId x, ops::Pad pad, const Ints& axes, const Ints& amounts) {
+Outputs PadOrCut(Emitter& e, ValueId x, ops::Pad pad, ValueId filler, const Ints& axes, const Ints& amounts) {
   if (amounts.size() != 2 * axes.size())
     return Invalid("pads is ", ToString(amounts), "; expected ", 2 * axes.size(), " values");
   // Beyond any tensor's extent, yet safe to add up.
@@ -106,7 +107,9 @@ Outputs PadOrCut(Emitter& e, ValueId x, ops::Pad pad, const Ints& axes, const In
     pad.before[axes[i]] = std::clamp<int64_t>(before, 0, size);
     pad.after[axes[i]] = size - pad.before[axes[i]] - (end - start);
   }
-  return One(e.Add(std::move(pad), {x}));
+  if (filler == kNoValue) return One(e.Add(std::move(pad), {x}));
+  ARMATURE_ASSIGN_OR_RETURN(x, PadWith(e, std::move(pad), x, filler));
+  return One(x);
 }
 
 Layer::Expand Pad(NodeReader& node) {
@@ -119,12 +122,10 @@ Layer::Expand Pad(NodeReader& node) {
   node.ReadsValuesOf({2, 3});
   return [=](Emitter& e, Inputs in) -> Outputs {
     ARMATURE_ASSIGN_OR_RETURN(const Ints amounts, argument.Read(e, in));
-    ARMATURE_ASSIGN_OR_RETURN(const double value,
-                              ReadNumber(e, UnlessEmpty(e, in[2]), "constant_value", attribute_value));
     ARMATURE_ASSIGN_OR_RETURN(const Ints given_axes, ReadInts(e, in[3], "axes"));
     ARMATURE_ASSIGN_OR_RETURN(const Ints axes, Axes(given_axes, e.rank(in[0])));
-    return PadOrCut(e, in[0], {.mode = mode, .value = value}, in[3] == kNoValue ? AllAxes(e.rank(in[0])) : axes,
-                    amounts);
+    return PadOrCut(e, in[0], {.mode = mode, .value = attribute_value}, UnlessEmpty(e, in[2]),
+                    in[3] == kNoValue ? AllAxes(e.rank(in[0])) : axes, amounts);
   };
 }
 

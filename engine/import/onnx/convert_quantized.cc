@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/graph/stored_integers.h"
 #include "engine/import/onnx/data_types.h"
 #include "engine/import/onnx/expansion.h"
 #include "engine/import/onnx/operators.h"
@@ -26,7 +27,9 @@ struct Affine {
   int64_t block = 0;
 };
 
-absl::Status CheckAffine(const Emitter& e, const Shape& shape, DataType stored, Affine& affine) {
+// Only weights may have scales that are not above zero.
+absl::Status CheckAffine(const Emitter& e, ValueId x, DataType stored, Affine& affine) {
+  const Shape shape = e.shape(x);
   if (affine.scale == kNoValue) return Invalid("a scale is missing");
   const TensorInfo scale = e.info(affine.scale);
   if (IsFloat(stored) || stored == DataType::kBool)
@@ -42,7 +45,7 @@ absl::Status CheckAffine(const Emitter& e, const Shape& shape, DataType stored, 
   if (e.IsConstant(affine.scale)) {
     ARMATURE_ASSIGN_OR_RETURN(const std::vector<float> scales, ReadFloats(e, affine.scale));
     for (float value : scales) {
-      if (!(value > 0) || !std::isfinite(value))
+      if (!(value > 0 || e.IsConstant(x)) || !std::isfinite(value))
         return Invalid("has scale ", value, "; expected a finite number above 0");
     }
   }
@@ -96,10 +99,11 @@ absl::StatusOr<ValueId> Quantize(Emitter& e, ValueId x, DataType to, Affine affi
   ARMATURE_RETURN_IF_ERROR(e.status());
   const Shape shape = e.shape(x);
   if (affine.zero != kNoValue) to = e.type(affine.zero);
-  ARMATURE_RETURN_IF_ERROR(CheckAffine(e, shape, to, affine));
+  ARMATURE_RETURN_IF_ERROR(CheckAffine(e, x, to, affine));
   ARMATURE_ASSIGN_OR_RETURN(const QuantParams quant, FixedParams(e, to, affine));
   x = Cast(e, x, kFloat);
-  if (!quant.empty()) return e.Add(ops::Reinterpret{}, {e.Add(ops::Quantization{to, quant}, {x})});
+  if (!quant.empty() && quant == WithPositiveScales(quant, to))
+    return e.Add(ops::Reinterpret{}, {e.Add(ops::Quantization{to, quant}, {x})});
   x = Apply(e, ops::Activation::Kind::kRound, Apply(e, Arithmetic::kDivide, x, Spread(e, affine.scale, shape, affine)));
   return Saturate(e, Apply(e, Arithmetic::kAdd, x, Spread(e, affine.zero, shape, affine)), to);
 }
@@ -107,9 +111,14 @@ absl::StatusOr<ValueId> Quantize(Emitter& e, ValueId x, DataType to, Affine affi
 absl::StatusOr<ValueId> Dequantize(Emitter& e, ValueId x, Affine affine) {
   ARMATURE_RETURN_IF_ERROR(e.status());
   const TensorInfo info = e.info(x);
-  ARMATURE_RETURN_IF_ERROR(CheckAffine(e, info.shape, info.type, affine));
+  ARMATURE_RETURN_IF_ERROR(CheckAffine(e, x, info.type, affine));
   ARMATURE_ASSIGN_OR_RETURN(const QuantParams quant, FixedParams(e, info.type, affine));
-  if (!quant.empty()) return e.Add(ops::Dequantization{}, {e.Add(ops::Reinterpret{quant}, {x})});
+  if (!quant.empty()) {
+    const QuantParams positive = WithPositiveScales(quant, info.type);
+    x = positive == quant ? e.Add(ops::Reinterpret{quant}, {x})
+                          : e.AddConstant(Requantized(e.graph().value(x).constant, quant, positive));
+    return e.Add(ops::Dequantization{}, {x});
+  }
   x = Apply(e, Arithmetic::kSubtract, Cast(e, x, kFloat), Spread(e, affine.zero, info.shape, affine));
   return Apply(e, Arithmetic::kMultiply, x, Spread(e, affine.scale, info.shape, affine));
 }

@@ -10,6 +10,16 @@ namespace {
 using ReductionKind = ops::Reduction::Kind;
 using Unary = ops::Activation::Kind;
 
+// Rounded down. A float's root has only 24 bits, and a step of Newton's from there is right or one too high.
+ValueId IntegerRoot(Emitter& e, ValueId x) {
+  using enum ops::Eltwise::Kind;
+  const DataType type = e.type(x);
+  const ValueId guess = Cast(e, Apply(e, Unary::kSqrt, Cast(e, x, DataType::kFloat32)), type);
+  const ValueId root = Apply(e, kDivide, Apply(e, kAdd, guess, Apply(e, kDivide, x, guess)), e.AddScalar(type, 2));
+  return Apply(e, kSubtract, root,
+               Cast(e, Apply(e, ops::Compare::Kind::kGreater, root, Apply(e, kDivide, x, root)), type));
+}
+
 // after(reduce(before(x))).
 template <ReductionKind kind, Unary before = Unary::kIdentity, Unary after = Unary::kIdentity>
 ValueId ReduceBetween(Emitter& e, ValueId x, const Ints& axes, bool keep_dims) {
@@ -17,6 +27,7 @@ ValueId ReduceBetween(Emitter& e, ValueId x, const Ints& axes, bool keep_dims) {
   if (type == DataType::kBool) x = Cast(e, x, DataType::kUint8);
   if (before != Unary::kIdentity) x = Apply(e, before, x);
   x = Reduce(e, kind, x, axes, keep_dims);
+  if (after == Unary::kSqrt && !IsFloat(type)) return IntegerRoot(e, x);
   if (after != Unary::kIdentity) x = Apply(e, after, Cast(e, x, DataType::kFloat32));
   return Cast(e, x, type);
 }

@@ -108,14 +108,15 @@ absl::StatusOr<int64_t> RangeCount(const Emitter& e, Inputs in) {
   ARMATURE_ASSIGN_OR_RETURN(const double start, ReadNumber(e, in[0], "start"));
   ARMATURE_ASSIGN_OR_RETURN(const double limit, ReadNumber(e, in[1], "limit"));
   ARMATURE_ASSIGN_OR_RETURN(const double delta, ReadNumber(e, in[2], "delta"));
-  double span = limit - start;
-  if (e.type(in[0]) == DataType::kInt64) {
-    // Ends past 2^53 are not exact as doubles, though their distance may be small.
-    ARMATURE_ASSIGN_OR_RETURN(const int64_t first, ReadInt(e, in[0], "start"));
-    ARMATURE_ASSIGN_OR_RETURN(const int64_t last, ReadInt(e, in[1], "limit"));
-    if (int64_t exact = 0; !__builtin_sub_overflow(last, first, &exact)) span = static_cast<double>(exact);
+  double count = std::ceil((limit - start) / delta);
+  if (e.type(in[0]) == DataType::kInt64 && delta != 0) {
+    // Numbers past 2^53 are not exact as doubles.
+    ARMATURE_ASSIGN_OR_RETURN(const __int128_t first, ReadInt(e, in[0], "start"));
+    ARMATURE_ASSIGN_OR_RETURN(const __int128_t last, ReadInt(e, in[1], "limit"));
+    ARMATURE_ASSIGN_OR_RETURN(const __int128_t step, ReadInt(e, in[2], "delta"));
+    const __int128_t steps = (last - first + step - (step > 0 ? 1 : -1)) / step;
+    count = static_cast<double>(steps);
   }
-  const double count = std::ceil(span / delta);
   if (delta == 0 || !(count < 0x1p62)) return Invalid("cannot count from ", start, " to ", limit, " by ", delta);
   return static_cast<int64_t>(std::max(count, 0.0));
 }

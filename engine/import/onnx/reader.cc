@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <optional>
 
 #include "absl/strings/numbers.h"
@@ -119,12 +120,18 @@ absl::StatusOr<Tensor> FromReference(const TensorInfo& info, const onnx::TensorP
   const absl::StatusOr<const ByteSource*> source = storage.Locate(location);
   absl::StatusOr<Tensor> tensor =
       source.ok() ? FromBytes(info, proto.data_type() == kOnnxDouble, **source, offset, length) : source.status();
-  if (tensor.ok() || location == kOwnLocation) return tensor;
+  if (tensor.ok()) return tensor;
   return Within(absl::StrCat("external weights \"", location, "\""), tensor.status());
 }
 
 absl::StatusOr<Tensor> ReadValues(const TensorInfo& info, const onnx::TensorProto& proto, Storage& storage) {
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) return FromReference(info, proto, storage);
+  if (const std::string bytes = NewerString(proto.unknown_fields(), ValuesPlace::kField);
+      bytes.size() == sizeof(ValuesPlace)) {
+    ValuesPlace place;
+    std::memcpy(&place, bytes.data(), sizeof(place));
+    return FromBytes(info, proto.data_type() == kOnnxDouble, storage.model(), place.offset, place.length);
+  }
   if (proto.raw_data().empty()) return FromTypedFields(info, proto);
   return FromBytes(info, proto.data_type() == kOnnxDouble, ByteSource(proto.raw_data()), 0, proto.raw_data().size());
 }
@@ -134,7 +141,8 @@ absl::StatusOr<Constant> ReadTensor(const onnx::TensorProto& proto, Storage& sto
   if (proto.data_type() != kOnnxDouble) {
     ARMATURE_ASSIGN_OR_RETURN(info.type, FromOnnxType(proto.data_type()));
   }
-  if (proto.has_segment()) return Unsupported("tensors in segments are not supported");
+  if (proto.segment().begin() != 0 || proto.segment().end() != 0)
+    return Unsupported("tensors in segments are not supported");
   ARMATURE_RETURN_IF_ERROR(info.Validate());
   ARMATURE_ASSIGN_OR_RETURN(Tensor tensor, ReadValues(info, proto, storage));
   if (info.type == DataType::kBool) {

@@ -71,28 +71,14 @@ class SourceStream : public io::CopyingInputStream {
   uint64_t position_ = 0;
 };
 
-// Fields that, appended to a tensor's, say where its values lie.
-std::string Reference(int offset, int length) {
-  onnx::TensorProto tensor;
-  tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-  const auto add = [&](const char* key, const std::string& value) {
-    onnx::StringStringEntryProto& entry = *tensor.add_external_data();
-    entry.set_key(key);
-    entry.set_value(value);
-  };
-  add("location", std::string(kOwnLocation));
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
-  return tensor.SerializeAsString();
-}
-
 bool CopyMessage(io::CodedInputStream& in, Part part, int length, std::string& copy);
 
 bool CopyNestedField(io::CodedInputStream& in, uint32_t tag, Part part, io::CodedOutputStream& out) {
   int length = 0;
   if (!in.ReadVarintSizeAsInt(&length) || length > in.BytesUntilLimit()) return false;
   if (length >= kLargeField && part == Part::kValues) {
-    out.WriteString(Reference(in.CurrentPosition(), length));
+    const ValuesPlace place{static_cast<uint32_t>(in.CurrentPosition()), static_cast<uint32_t>(length)};
+    Wire::WriteBytes(ValuesPlace::kField, std::string(reinterpret_cast<const char*>(&place), sizeof(place)), &out);
     return in.Skip(length);
   }
   std::string contents;

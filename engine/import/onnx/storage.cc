@@ -57,7 +57,6 @@ absl::Status ByteSource::Read(uint64_t offset, uint64_t length, void* to) const 
 }
 
 absl::StatusOr<const ByteSource*> Storage::Locate(const std::string& location) {
-  if (location == kOwnLocation) return &model_;
   if (!last_ || location != last_location_) {
     ARMATURE_ASSIGN_OR_RETURN(const fs::path file, Confine(location));
     ARMATURE_ASSIGN_OR_RETURN(last_, ByteSource::Open(file));

@@ -32,9 +32,6 @@ class ByteSource {
   uint64_t size_ = 0;
 };
 
-// The location of values that lie in the model's own bytes. No file can have this name.
-inline constexpr std::string_view kOwnLocation("\0", 1);
-
 class Storage {
  public:
   // With no `file`, there is no folder for external weights.

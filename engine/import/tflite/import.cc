@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <fstream>
 #include <map>
 #include <set>
 #include <string>
 
 #include "absl/strings/str_join.h"
+#include "engine/graph/stored_integers.h"
 #include "engine/import/tflite/converter.h"
 #include "engine/import/tflite/sparse.h"
 #include "engine/import/tflite/vectors.h"
@@ -50,7 +52,8 @@ absl::StatusOr<QuantParams> ReadQuantization(const schema::Quantization& quantiz
   return quant;
 }
 
-absl::StatusOr<TensorInfo> ReadInfo(const schema::Tensor& tensor) {
+// With `given`, the tensor is a weight: its scales are made positive, and those of the file are left there.
+absl::StatusOr<TensorInfo> ReadInfo(const schema::Tensor& tensor, QuantParams* given = nullptr) {
   if (tensor.is_variable()) return Unsupported("tensors that keep state between requests are not supported");
   if (tensor.external_buffer() != 0) return Unsupported("weights in another file are not supported");
   TensorInfo info{.shape = IntsFrom(tensor.shape())};
@@ -59,6 +62,9 @@ absl::StatusOr<TensorInfo> ReadInfo(const schema::Tensor& tensor) {
   if (tensor.quantization() != nullptr && !IsFloat(info.type) && info.type != DataType::kBool) {
     ARMATURE_ASSIGN_OR_RETURN(info.quant, ReadQuantization(*tensor.quantization(), info.rank()));
   }
+  if (given != nullptr && SizeOf(info.type) == 1) *given = info.quant;
+  if (SizeOf(info.type) > 2 || (given != nullptr && !given->empty()))
+    info.quant = WithPositiveScales(info.quant, info.type);
   ARMATURE_RETURN_IF_ERROR(info.Validate());
   // These are biases, whose scale follows from the operator that adds them.
   if (SizeOf(info.type) > 2) info.quant = {};
@@ -134,11 +140,11 @@ class Importer {
   }
 
   // Notes that a tensor has values from here on.
-  absl::StatusOr<TensorInfo> Make(TensorId id) {
+  absl::StatusOr<TensorInfo> Make(TensorId id, QuantParams* given = nullptr) {
     ARMATURE_RETURN_IF_ERROR(CheckId(id));
     if (made_[id]) return AboutTensor(id, Invalid("is written twice"));
     made_[id] = true;
-    absl::StatusOr<TensorInfo> info = ReadInfo(tensor(id));
+    absl::StatusOr<TensorInfo> info = ReadInfo(tensor(id), given);
     return info.ok() ? info : AboutTensor(id, info.status());
   }
 
@@ -146,26 +152,36 @@ class Importer {
   absl::Status Use(TensorId id) {
     ARMATURE_RETURN_IF_ERROR(CheckId(id));
     if (made_[id]) return absl::OkStatus();
-    ARMATURE_ASSIGN_OR_RETURN(const TensorInfo info, Make(id));
+    QuantParams given;
+    ARMATURE_ASSIGN_OR_RETURN(const TensorInfo info, Make(id, &given));
     absl::StatusOr<Tensor> values = ReadValues(tensor(id), info);
     if (!values.ok()) return AboutTensor(id, values.status());
-    network_.weights.push_back({NameOf(id), Constant(*std::move(values)), id});
+    Constant weight(*std::move(values));
+    if (!given.empty() && given != info.quant) {
+      ARMATURE_ASSIGN_OR_RETURN(Tensor positive, Requantized(weight, given, info.quant).Load());
+      weight = Constant(std::move(positive));
+      for (const float scale : given.scales) scale_signs_[id].push_back((scale > 0) - (scale < 0));
+    }
+    network_.weights.push_back({NameOf(id), std::move(weight), id});
     return absl::OkStatus();
+  }
+
+  // Bytes that lie in the FlatBuffer, or else after it. An offset of 1 is the converter's placeholder.
+  absl::StatusOr<absl::Span<const uint8_t>> BytesOf(const flatbuffers::Vector<uint8_t>* inside, uint64_t offset,
+                                                    uint64_t size) const {
+    if (offset <= 1) return inside == nullptr ? file_.first(0) : absl::MakeConstSpan(inside->data(), inside->size());
+    if (offset > file_.size() || size > file_.size() - offset) {
+      return Invalid("the file is cut short: these values lie past its end");
+    }
+    return file_.subspan(offset, size);
   }
 
   absl::StatusOr<Tensor> ReadValues(const schema::Tensor& weight, const TensorInfo& info) {
     const uint32_t index = weight.buffer();
     if (index >= Count(model_.buffers())) return Invalid("the file is damaged: it has no buffer ", index);
     const schema::Buffer& buffer = *model_.buffers()->Get(index);
-    absl::Span<const uint8_t> bytes = file_.first(0);
-    if (buffer.data() != nullptr) bytes = {buffer.data()->data(), buffer.data()->size()};
-    // An offset of 1 is the converter's placeholder.
-    if (buffer.offset() > 1) {
-      if (buffer.offset() > file_.size() || buffer.size() > file_.size() - buffer.offset()) {
-        return Invalid("the file is cut short: these values lie past its end");
-      }
-      bytes = file_.subspan(buffer.offset(), buffer.size());
-    }
+    ARMATURE_ASSIGN_OR_RETURN(const absl::Span<const uint8_t> bytes,
+                              BytesOf(buffer.data(), buffer.offset(), buffer.size()));
     if (bytes.empty() && info.bytes() > 0) return Invalid("is read, but has no values and no operator makes it first");
     // Tensors may share their bytes, and then share our copy too.
     Tensor& copy = copies_[bytes.data()];
@@ -183,7 +199,10 @@ class Importer {
   absl::Status AddLayer(const schema::Operator& op) {
     Layer layer{.type = TypeOf(op), .inputs = Values(op.inputs()), .outputs = Values(op.outputs())};
     const Converter& converter = *FindConverter(layer.type);
-    ARMATURE_ASSIGN_OR_RETURN(Options options, ReadOptions(op, layer.type));
+    ARMATURE_ASSIGN_OR_RETURN(
+        const absl::Span<const uint8_t> custom,
+        BytesOf(op.custom_options(), op.large_custom_options_offset(), op.large_custom_options_size()));
+    ARMATURE_ASSIGN_OR_RETURN(Options options, ReadOptions(op, layer.type, custom));
     const int given = std::ranges::find(layer.inputs, kNoTensor) - layer.inputs.begin();
     if (given < converter.required_inputs) {
       return Invalid("has ", given, " inputs; expected at least ", converter.required_inputs);
@@ -195,6 +214,7 @@ class Importer {
       if (i < std::bit_width(converter.parameters) && (converter.parameters >> i & 1) != 0)
         layer.parameters.push_back(i);
     }
+    if (given > 1 && scale_signs_.contains(layer.inputs[1])) options.scale_signs = scale_signs_.at(layer.inputs[1]);
     if (layer.outputs.empty()) return Invalid("has no output");
     std::vector<Declared> declared;
     for (TensorId id : layer.outputs) {
@@ -247,6 +267,7 @@ class Importer {
   std::map<const uint8_t*, Tensor> copies_;
   size_t copied_bytes_ = 0;
   std::map<TensorId, Shape> shapes_;
+  std::map<TensorId, ops::Ints> scale_signs_;
   std::set<std::pair<const void*, std::string>> port_names_;
   Network network_;
 };
@@ -274,10 +295,12 @@ absl::StatusOr<Network> ImportTfliteBytes(absl::Span<const uint8_t> bytes) {
 absl::StatusOr<Network> ImportTflite(const std::filesystem::path& file) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(file, error);
-  if (error) return absl::NotFoundError(absl::StrCat("cannot read ", file.string(), ": ", error.message()));
+  if (error) return absl::ErrnoToStatus(error.value(), absl::StrCat("cannot read ", file.string()));
   ARMATURE_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> bytes, AllocateBytes(size));
-  if (!std::ifstream(file, std::ios::binary).read(reinterpret_cast<char*>(bytes.get()), size)) {
-    return Invalid("cannot read all of ", file.string());
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream.read(reinterpret_cast<char*>(bytes.get()), size)) {
+    const std::string message = absl::StrCat("cannot read all of ", file.string());
+    return stream.eof() ? Invalid(message) : absl::ErrnoToStatus(errno, message);
   }
   return ImportTfliteBytes({reinterpret_cast<const uint8_t*>(bytes.get()), size});
 }

@@ -41,6 +41,14 @@ ValueId Filter(const Call& call, ValueId data, ops::Ints order) {
   return WeightsFor(call, data, call.emit.Add(ops::Permute{std::move(order)}, {call.input(1)}));
 }
 
+// An int32 bias counts in the weights' scales, which the importer has made positive.
+ValueId BiasFor(const Call& call, ValueId bias) {
+  const ops::Ints& signs = call.options.scale_signs;
+  if (bias == kNoValue || signs.empty() || call.emit.type(bias) != DataType::kInt32) return bias;
+  return call.emit.Add(ops::Eltwise{ops::Eltwise::Kind::kMultiply, ops::Overflow::kSaturate},
+                       {bias, call.emit.AddInts({DataType::kInt32, {std::ssize(signs)}}, signs)});
+}
+
 Converted Conv(const Call& call) {
   ARMATURE_RETURN_IF_ERROR(call.ExpectRank(0, 4));
   ARMATURE_RETURN_IF_ERROR(call.ExpectRank(1, 4));
@@ -50,7 +58,8 @@ Converted Conv(const Call& call) {
                             .layout = kNhwc,
                             .epilogue = {call.options.activation},
                             .output_quant = call.output_quant()};
-  return One(call.emit.Add(op, {call.input(0), Filter(call, call.input(0), {0, 3, 1, 2}), call.input(2)}));
+  return One(
+      call.emit.Add(op, {call.input(0), Filter(call, call.input(0), {0, 3, 1, 2}), BiasFor(call, call.input(2))}));
 }
 
 Converted DepthwiseConv(const Call& call) {
@@ -62,7 +71,8 @@ Converted DepthwiseConv(const Call& call) {
                                      .layout = kNhwc,
                                      .epilogue = {call.options.activation},
                                      .output_quant = call.output_quant()};
-  return One(call.emit.Add(op, {call.input(0), Filter(call, call.input(0), {3, 0, 1, 2}), call.input(2)}));
+  return One(
+      call.emit.Add(op, {call.input(0), Filter(call, call.input(0), {3, 0, 1, 2}), BiasFor(call, call.input(2))}));
 }
 
 // Pads as the convolution from an image of shape `output` would, and ends wherever that shape says.
@@ -75,7 +85,7 @@ ValueId Deconvolve(const Call& call, ValueId data, ValueId bias, const Shape& ou
   }
   const ops::Deconvolution op{
       .window = window, .layout = kNhwc, .epilogue = {call.options.activation}, .output_quant = call.output_quant()};
-  return call.emit.Add(op, {data, Filter(call, data, {3, 0, 1, 2}), bias});
+  return call.emit.Add(op, {data, Filter(call, data, {3, 0, 1, 2}), BiasFor(call, bias)});
 }
 
 Converted TransposeConv(const Call& call) {
@@ -103,7 +113,7 @@ Converted FullyConnected(const Call& call) {
   if (!call.options.keep_dims) data = call.emit.Add(ops::Reshape{{-1, call.shape(1)[1]}}, {data});
   const ops::FullyConnected op{
       .flatten = false, .epilogue = {call.options.activation}, .output_quant = call.output_quant()};
-  return One(call.emit.Add(op, {data, WeightsFor(call, data, call.input(1)), call.input(2)}));
+  return One(call.emit.Add(op, {data, WeightsFor(call, data, call.input(1)), BiasFor(call, call.input(2))}));
 }
 
 Converted BatchMatMul(const Call& call) {

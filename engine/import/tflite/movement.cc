@@ -3,6 +3,7 @@
 #include <bit>
 #include <optional>
 
+#include "engine/graph/stored_integers.h"
 #include "engine/import/tflite/converter.h"
 #include "engine/tensor/status.h"
 
@@ -111,14 +112,10 @@ absl::StatusOr<ops::Pad> ReadMargins(const Call& call, size_t index, int first_a
 }
 
 Converted Pad(const Call& call) {
-  ARMATURE_ASSIGN_OR_RETURN(ops::Pad pad, ReadMargins(call, 1, 0, call.rank(0)));
-  if (call.input(2) != kNoValue) {
-    ARMATURE_ASSIGN_OR_RETURN(const Tensor value, call.emit.Read(call.Real(call.input(2))));
-    if (value.info().elements() != 1)
-      return Invalid("has ", value.info().elements(), " values to pad with; expected 1");
-    pad.value = IsFloat(value.type()) ? double{value.ToFloats()[0]} : static_cast<double>(value.ToInts()[0]);
-  }
-  return One(call.emit.Add(pad, {call.input(0)}));
+  ARMATURE_ASSIGN_OR_RETURN(const ops::Pad pad, ReadMargins(call, 1, 0, call.rank(0)));
+  if (call.input(2) == kNoValue) return One(call.emit.Add(pad, {call.input(0)}));
+  ARMATURE_ASSIGN_OR_RETURN(const ValueId padded, PadWith(call.emit, pad, call.input(0), call.Real(call.input(2))));
+  return One(padded);
 }
 
 Converted MirrorPad(const Call& call) {

@@ -177,11 +177,11 @@ absl::Status ReadTransposeConvBiasOptions(const std::vector<uint8_t>& bytes, Opt
 
 }  // namespace
 
-absl::StatusOr<Options> ReadOptions(const schema::Operator& op, std::string_view type) {
+absl::StatusOr<Options> ReadOptions(const schema::Operator& op, std::string_view type,
+                                    absl::Span<const uint8_t> custom_options) {
   Options options;
   ARMATURE_RETURN_IF_ERROR(ReadBuiltinOptions(op, options));
-  std::vector<uint8_t> custom;
-  if (const auto* bytes = op.custom_options()) custom.assign(bytes->begin(), bytes->end());
+  const std::vector<uint8_t> custom(custom_options.begin(), custom_options.end());
   if (type == kDetectionOperator) ARMATURE_RETURN_IF_ERROR(ReadDetectionOptions(custom, options));
   if (type == kTransposeConvBiasOperator) ARMATURE_RETURN_IF_ERROR(ReadTransposeConvBiasOptions(custom, options));
   for (const ops::Ints* sizes : {&options.strides, &options.dilations, &options.filter}) {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "engine/ops/activation.h"
 #include "engine/ops/normalization.h"
 #include "engine/ops/ssd.h"
@@ -55,9 +56,12 @@ struct Options {
   SliceMasks masks;
   ops::Normalization response_normalization;
   ops::DetectionPostProcess detection;
+  // -1, 0 or 1 for each scale of input 1 as the file gives it. Empty if all are above zero.
+  ops::Ints scale_signs;
 };
 
-// `op` has passed the verifier. `type` is its builtin or custom name.
-absl::StatusOr<Options> ReadOptions(const schema::Operator& op, std::string_view type);
+// `op` has passed the verifier. `type` is its builtin or custom name, and `custom_options` are wherever they lie.
+absl::StatusOr<Options> ReadOptions(const schema::Operator& op, std::string_view type,
+                                    absl::Span<const uint8_t> custom_options);
 
 }  // namespace armature::tflite
