@@ -1,79 +1,113 @@
-// Convolution in which each work-item keeps PIXELS by SLICES sums in registers and reads straight from global memory.
-// This is the kernel for Mali, whose local memory is no faster than its caches.
+// Convolution in which each work-item keeps the sums of PIXELS neighbours in a row, by SLICES, in registers, and reads
+// straight from global memory. This is the kernel for Mali, whose local memory is no faster than its caches. Mesa
+// neither hoists nor simplifies address arithmetic there, so the inner loop only adds to offsets in bytes.
 //
-// With SPLIT, p.parts work-items share each sum and meet in local memory. That fills a large GPU when the output is
-// small and the sums are long.
+// With POINTWISE, each output pixel reads just the input pixel of its own number, there is one group, and all pixels,
+// of which there are at least PIXELS, form one row.
 #include "weighted.cl"
 
-#ifdef SPLIT
-kernel void convolve_direct(WEIGHTED_ARGUMENTS, local number4* shares) {
-  const int parts = p.parts;
-  const int lanes = get_local_size(0) / parts;
-  const int part = get_local_id(0) / lanes;
-  const int lane = get_local_id(0) - part * lanes;
-  const int item = get_group_id(0) * lanes + lane;
-#else
-kernel void convolve_direct(WEIGHTED_ARGUMENTS) {
-  const int parts = 1, part = 0;
-  const int item = get_global_id(0);
-  if (item >= p.items) return;
+#ifndef POINTWISE
+#define POINTWISE 0
 #endif
-  const Tensors t = OPEN_TENSORS;
-  int rest = min(item, p.items - 1);
-  // An item's slices are interleaved with its neighbours', so that neighbours read neighbouring weights.
-  const int first_slice = peel(&rest, p.slice_tiles);
-  const int group = peel(&rest, p.groups);
-  const int first_pixel = rest * PIXELS;
 
-  Corner corners[PIXELS];
-  int slices[SLICES];
+typedef struct {
+  // The bytes at which the next input slice of the first pixel lies, and the next weights of each output slice.
+  uint input, weights[SLICES];
+  // The first pixel's input column, or one past the end in a row of padding.
+  int column;
   factor4 zeros[SLICES];
-  number4 sums[PIXELS][SLICES];
-  UNROLL for (int i = 0; i < PIXELS; ++i) corners[i] = find_corner(&p, min(first_pixel + i, p.pixels - 1), group);
-  UNROLL for (int j = 0; j < SLICES; ++j) {
-    slices[j] = min(first_slice + j * p.slice_tiles.value, p.out_slices - 1);
-    zeros[j] = weight_zeros(&p, &t, group, slices[j]);
-    UNROLL for (int i = 0; i < PIXELS; ++i) sums[i][j] = 0;
-  }
+  number4 sums[SLICES][PIXELS];
+} Tile;
 
-  const int taps = p.rows.taps.value * p.columns.taps.value;
-  for (int tap = 0; tap < taps; ++tap) {
-    int tap_row = tap;
-    const int right = peel(&tap_row, p.columns.taps) * p.columns.dilation;
-    const int down = tap_row * p.rows.dilation;
-    for (int in_slice = part; in_slice < p.in_slices.value; in_slice += parts) {
-      const int row = 4 * ((group * taps + tap) * p.in_slices.value + in_slice);
-      factor4 w[SLICES][4];
-      UNROLL for (int j = 0; j < SLICES; ++j) {
-        UNROLL for (int k = 0; k < 4; ++k) w[j][k] = read_weights(&p, &t, row + k, slices[j], zeros[j]);
-      }
-      UNROLL for (int i = 0; i < PIXELS; ++i) {
-        const factor4 input = read_input(&p, &t, corners[i], down, right, in_slice);
-        UNROLL for (int j = 0; j < SLICES; ++j) sums[i][j] = accumulate(sums[i][j], input, w[j]);
-      }
-    }
-  }
+// With bytes, a run of sums is kept in floats, if the window's own state leaves registers for that.
+#define FLOAT_RUNS (QUANTIZED && POINTWISE)
+#if FLOAT_RUNS
+typedef factor4 Sum;
+#define add_to_sum add_products
+#else
+typedef number4 Sum;
+#define add_to_sum accumulate
+#endif
 
-#ifdef SPLIT
-  const int size = get_local_size(0);
-  UNROLL for (int n = 0; n < PIXELS * SLICES; ++n) shares[n * size + get_local_id(0)] = sums[n / SLICES][n % SLICES];
-  barrier(CLK_LOCAL_MEM_FENCE);
-  for (int n = part; n < PIXELS * SLICES; n += parts) {
-    const int pixel = first_pixel + n / SLICES;
-    const int slice = first_slice + n % SLICES * p.slice_tiles.value;
-    number4 sum = 0;
-    for (int other = 0; other < parts; ++other) sum += shares[n * size + other * lanes + lane];
-    if (item < p.items && pixel < p.pixels && slice < p.out_slices) {
-      finish(&p, &t, sum, output_pixel(&p, pixel), group, slice);
-    }
+// Takes in the next input slice, from which on the pixels have `channels` left.
+INLINE void add_slice(const ConvolutionParams* p, const Operands* in, Tile* tile, int channels, Sum (*sums)[PIXELS]) {
+  factor4 w[SLICES][4];
+  REPEAT(j, SLICES, {
+    read_block(p, in, tile->weights[j], tile->zeros[j], w[j]);
+    tile->weights[j] += block_row_bytes(p);
+  })
+  uint start = tile->input;
+  int column = tile->column;
+  REPEAT(i, PIXELS, {
+    const factor4 input = read_factors(p, in, start, channels, POINTWISE || within(column, p->columns.in_extent));
+    UNROLL for (int j = 0; j < SLICES; ++j) sums[j][i] = add_to_sum(sums[j][i], input, w[j]);
+    start += p->stride_bytes;
+    column += p->columns.stride;
+  })
+  tile->input += 4 * STORED_BYTES;
+}
+
+INLINE void add_tap(const ConvolutionParams* p, const Operands* in, Tile* tile) {
+#if FLOAT_RUNS
+  for (int left = p->in_channels; left > 0;) {
+    Sum sums[SLICES][PIXELS];
+    REPEAT(j, SLICES, REPEAT(i, PIXELS, sums[j][i] = 0))
+    for (const int end = max(left - kExactProducts, 0); left > end; left -= 4) add_slice(p, in, tile, left, sums);
+    REPEAT(j, SLICES, REPEAT(i, PIXELS, tile->sums[j][i] += widen(sums[j][i])))
   }
 #else
-  UNROLL for (int i = 0; i < PIXELS; ++i) {
-    const int out_pixel = output_pixel(&p, first_pixel + i);
-    UNROLL for (int j = 0; j < SLICES; ++j) {
-      const int slice = first_slice + j * p.slice_tiles.value;
-      if (first_pixel + i < p.pixels && slice < p.out_slices) finish(&p, &t, sums[i][j], out_pixel, group, slice);
-    }
-  }
+  for (int left = p->in_channels; left > 0; left -= 4) add_slice(p, in, tile, left, tile->sums);
 #endif
+}
+
+INLINE void add_window(const ConvolutionParams* p, const Operands* in, Tile* tile, Corner corner) {
+  uint row_start = in->x_start + (uint)corner.start * STORED_BYTES;
+  int row = corner.row;
+  for (int down = 0; down < p->rows.taps.value; ++down) {
+    for (int right = 0; right < p->columns.taps.value; ++right) {
+      tile->input = row_start + right * p->dilation_bytes;
+      tile->column =
+          within(row, p->rows.in_extent) ? corner.column + right * p->columns.dilation : p->columns.in_extent;
+      add_tap(p, in, tile);
+    }
+    row += p->rows.dilation;
+    row_start += p->rows.dilation * p->row_bytes;
+  }
+}
+
+kernel void convolve_direct(WEIGHTED_ARGUMENTS) {
+  int image = ITEM_ID;
+  if (image < p.items) {
+    const Operands in = OPEN_OPERANDS;
+    // An item's slices are interleaved with its neighbours', so that neighbours read neighbouring weights.
+    const int first_slice = peel(&image, p.slice_tiles);
+    const int group = POINTWISE ? 0 : peel(&image, p.groups);
+    const int group_start = group * p.rows.taps.value * p.columns.taps.value * p.in_slices.value;
+    Tile tile;
+    REPEAT(j, SLICES, {
+      const int slice = j == 0 ? first_slice : min(first_slice + j * p.slice_tiles.value, p.out_slices - 1);
+      tile.weights[j] = group_start * block_row_bytes(&p) + kLoadBytes * slice;
+      tile.zeros[j] = weight_zeros(&p, &in, group, slice);
+      REPEAT(i, PIXELS, tile.sums[j][i] = 0)
+    })
+#if POINTWISE
+    // The last tile moves back to lie inside, and computes some pixels a second time.
+    const int first_pixel = min(PIXELS * image, p.pixels - PIXELS), pixels = PIXELS;
+    tile.input = in.x_start + first_pixel * p.pixel_bytes;
+    tile.column = 0;
+    add_tap(&p, &in, &tile);
+#else
+    const int column = PIXELS * peel(&image, p.column_tiles);
+    const int row = peel(&image, p.rows.positions);
+    const int first_pixel = output_pixel_at(&p, image, row, column), pixels = p.columns.positions.value - column;
+    add_window(&p, &in, &tile, corner_at(&p, image, row, column, group));
+#endif
+
+    const Results out = OPEN_RESULTS;
+    REPEAT(j, SLICES, {
+      const int slice = first_slice + j * p.slice_tiles.value;
+      if (j == 0 || slice < p.out_slices) finish_row(&p, &out, tile.sums[j], pixels, first_pixel, group, slice);
+    })
+  }
+  sign_off(tally);
 }

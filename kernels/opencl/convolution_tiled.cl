@@ -28,18 +28,20 @@ typedef struct {
 
 INLINE int weight_row(int fetch) { return (int)get_local_id(0) / TILE_SLICES + fetch * (ITEMS / TILE_SLICES); }
 
-INLINE void fetch(const ConvolutionParams* p, const Tensors* t, Fetcher* f, int from_depth) {
+INLINE void fetch(const ConvolutionParams* p, const Operands* in, Fetcher* f, int from_depth) {
   int tap = from_depth + (int)get_local_id(0) % DEPTH;
   const bool wanted = tap < f->depth;
   const int in_slice = peel(&tap, p->in_slices);
   const int right = peel(&tap, p->columns.taps) * p->columns.dilation;
   const int down = tap * p->rows.dilation;
   UNROLL for (int n = 0; n < INPUT_FETCHES; ++n) {
-    f->inputs[n] = wanted ? read_input(p, t, f->corners[n], down, right, in_slice) : 0;
+    f->inputs[n] = wanted ? read_input(p, in, f->corners[n], down, right, in_slice) : 0;
   }
   UNROLL for (int n = 0; n < WEIGHT_FETCHES; ++n) {
     const int row = 4 * from_depth + weight_row(n);
-    f->weights[n] = row < 4 * f->depth ? read_weights(p, t, f->first_row + row, f->slice, f->zeros) : 0;
+    const uint load = (uint)(f->first_row + row) / kRowsPerLoad * p->out_slices + f->slice;
+    const uint start = load * kLoadBytes + (uint)row % kRowsPerLoad * (4 * STORED_BYTES);
+    f->weights[n] = row < 4 * f->depth ? read_weights(in, start, f->zeros) : 0;
   }
 }
 
@@ -55,10 +57,10 @@ INLINE void deposit(const Fetcher* f, local Stage* stage) {
 
 __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void convolve_tiled(WEIGHTED_ARGUMENTS) {
   local Stage stages[2];
-  const Tensors t = OPEN_TENSORS;
+  const Operands in = OPEN_OPERANDS;
   const int id = get_local_id(0);
   const int across = id % ACROSS, down = id / ACROSS;
-  int rest = get_group_id(0);
+  int rest = GROUP_ID;
   const int first_slice = peel(&rest, p.slice_tiles) * TILE_SLICES;
   const int group = peel(&rest, p.groups);
   const int first_pixel = rest * TILE_PIXELS;
@@ -70,17 +72,17 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void convolve_tiled(WE
   f.depth = p.rows.taps.value * p.columns.taps.value * p.in_slices.value;
   f.first_row = 4 * group * f.depth;
   f.slice = min(first_slice + id % TILE_SLICES, p.out_slices - 1);
-  f.zeros = weight_zeros(&p, &t, group, f.slice);
+  f.zeros = weight_zeros(&p, &in, group, f.slice);
 
   number4 sums[PIXELS][SLICES];
   UNROLL for (int n = 0; n < PIXELS * SLICES; ++n) sums[n / SLICES][n % SLICES] = 0;
 
-  fetch(&p, &t, &f, 0);
+  fetch(&p, &in, &f, 0);
   for (int depth = 0; depth < f.depth; depth += DEPTH) {
     local Stage* stage = &stages[depth / DEPTH % 2];
     deposit(&f, stage);
     barrier(CLK_LOCAL_MEM_FENCE);
-    fetch(&p, &t, &f, depth + DEPTH);
+    fetch(&p, &in, &f, depth + DEPTH);
     UNROLL for (int d = 0; d < DEPTH; ++d) {
       factor4 w[SLICES][4];
       UNROLL for (int n = 0; n < 4 * SLICES; ++n) w[n / 4][n % 4] =
@@ -92,12 +94,16 @@ __attribute__((reqd_work_group_size(ITEMS, 1, 1))) kernel void convolve_tiled(WE
     }
   }
 
+  const Results out = OPEN_RESULTS;
   UNROLL for (int i = 0; i < PIXELS; ++i) {
     const int pixel = first_pixel + down + i * DOWN;
     const int out_pixel = output_pixel(&p, pixel);
     UNROLL for (int j = 0; j < SLICES; ++j) {
       const int slice = first_slice + across + j * ACROSS;
-      if (pixel < p.pixels && slice < p.out_slices) finish(&p, &t, sums[i][j], out_pixel, group, slice);
+      if (pixel < p.pixels && slice < p.out_slices) {
+        finish(&p, &out, find_ending(&p, &out, group, slice), sums[i][j], out_pixel);
+      }
     }
   }
+  sign_off(tally);
 }

@@ -12,13 +12,13 @@ typedef struct {
   int seat_stride;
 } Team;
 
-INLINE Team join_team(const LineParams* p, local float* shares) {
+INLINE Team join_team(const LineParams* p, int group, local float* shares) {
   const int id = get_local_id(0);
   const int teams = get_local_size(0) / p->parts;
   // Whichever way round lets neighbouring work-items read neighbouring elements.
   const bool adjacent = p->inner.value == 1;
   const int team = adjacent ? id / p->parts : id % teams;
-  const int line = get_group_id(0) * teams + team;
+  const int line = group * teams + team;
   int outer = line;
   const int inner = peel(&outer, p->inner);
   return (Team){.line = line,
@@ -56,16 +56,17 @@ INLINE float merge_team(const LineParams* p, const Team* team, float value, int 
 
 INLINE bool leads(const Team* team) { return team->part == 0 && team->length > 0; }
 
-kernel void reduce(LineParams p, IN(x), OUT(y), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void reduce(PIECE, LineParams p, IN(x), OUT(y), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   float result = neutral(p.kind);
   FOR_EACH_ELEMENT result = merge(result, load1(OPEN(const stored, x), at, p.x), p.kind);
   result = merge_team(&p, &team, result, p.kind);
   if (leads(&team)) store1(p.kind == kLineMean ? result / p.length : result, OPEN(stored, y), team.line, p.y);
+  sign_off(tally);
 }
 
-kernel void softmax(LineParams p, IN(x), OUT(y), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void softmax(PIECE, LineParams p, IN(x), OUT(y), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   global const stored* x = OPEN(const stored, x);
   float largest = -INFINITY, sum = 0.0f;
   FOR_EACH_ELEMENT largest = fmax(largest, p.beta * load1(x, at, p.x));
@@ -76,6 +77,7 @@ kernel void softmax(LineParams p, IN(x), OUT(y), local float* shares) {
     const float exponent = p.beta * load1(x, at, p.x) - largest;
     store1(p.logarithm ? exponent - log(sum) : exp(exponent) / sum, OPEN(stored, y), at, p.y);
   }
+  sign_off(tally);
 }
 
 #if !QUANTIZED
@@ -88,15 +90,17 @@ INLINE float sum_squares(LineParams p, Team team, global const stored* x, float 
   return merge_team(&p, &team, sum, kLineSum);
 }
 
-kernel void normalize_l2(LineParams p, IN(x), OUT(y), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void normalize_l2(PIECE, LineParams p, IN(x), OUT(y), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   global const stored* x = OPEN(const stored, x);
-  const float norm = sqrt(fmax(sum_squares(p, team, x, 0.0f), p.epsilon));
+  const float squares = sum_squares(p, team, x, 0.0f);
+  const float norm = sqrt(squares < p.epsilon ? p.epsilon : squares);  // Unlike fmax, this keeps a NaN.
   FOR_EACH_ELEMENT store1(load1(x, at, p.x) / norm, OPEN(stored, y), at, p.y);
+  sign_off(tally);
 }
 
-kernel void normalize_layer(LineParams p, IN(x), IN(scale), IN(bias), OUT(y), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void normalize_layer(PIECE, LineParams p, IN(x), IN(scale), IN(bias), OUT(y), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   global const stored* x = OPEN(const stored, x);
   float sum = 0.0f;
   FOR_EACH_ELEMENT sum += load1(x, at, p.x);
@@ -108,10 +112,11 @@ kernel void normalize_layer(LineParams p, IN(x), IN(scale), IN(bias), OUT(y), lo
     if (p.has_bias) value += load1(OPEN(const stored, bias), i, p.x);
     store1(value, OPEN(stored, y), at, p.y);
   }
+  sign_off(tally);
 }
 
-kernel void quantize_min_max(LineParams p, IN(x), OUT(y), OUT(ranges), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void quantize_min_max(PIECE, LineParams p, IN(x), OUT(y), OUT(ranges), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   global const stored* x = OPEN(const stored, x);
   float lowest = INFINITY, highest = -INFINITY;
   FOR_EACH_ELEMENT {
@@ -126,14 +131,16 @@ kernel void quantize_min_max(LineParams p, IN(x), OUT(y), OUT(ranges), local flo
     store1(lowest, OPEN(stored, ranges), 2 * team.line, p.x);
     store1(highest, OPEN(stored, ranges), 2 * team.line + 1, p.x);
   }
+  sign_off(tally);
 }
 
-kernel void dequantize_min_max(LineParams p, IN(x), IN(ranges), OUT(y), local float* shares) {
-  const Team team = join_team(&p, shares);
+kernel void dequantize_min_max(PIECE, LineParams p, IN(x), IN(ranges), OUT(y), local float* shares) {
+  const Team team = join_team(&p, GROUP_ID, shares);
   FOR_EACH_ELEMENT {
     const float lowest = load1(OPEN(const stored, ranges), 2 * team.line, p.y);
     const float highest = load1(OPEN(const stored, ranges), 2 * team.line + 1, p.y);
     store1(lowest + OPEN(const uchar, x)[at] * (highest - lowest) / 255.0f, OPEN(stored, y), at, p.y);
   }
+  sign_off(tally);
 }
 #endif

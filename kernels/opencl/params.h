@@ -9,6 +9,9 @@ namespace armature::opencl {
 #define ARMATURE_STORE_HALF 1
 #define ARMATURE_STORE_QUANTIZED 2
 
+// The macro FUNCTIONS has a bit for each kind of activation that a program holds.
+#define ARMATURE_ALL_FUNCTIONS 0x7fffffff
+
 enum { kWalkRank = 8 };
 
 // Lets a kernel divide a number below 2^31 by `value` with one multiplication.
@@ -103,6 +106,9 @@ typedef struct {
   int in_channels, out_channels;
   Divisor in_slices, groups;
   int out_slices;
+  // In bytes, from one to the next: of input pixels and rows, of the inputs of neighbouring outputs and of neighbouring
+  // taps, and of loads of one output slice's weights. Worked out in the kernel, each would hold a register on a Mali.
+  unsigned pixel_bytes, row_bytes, stride_bytes, dilation_bytes, load_pitch;
   // How many tiles cover the output slices and, for the depthwise kernels, the rows and columns.
   Divisor slice_tiles, row_tiles, column_tiles;
   // Work-items that share one sum.

@@ -84,17 +84,19 @@ INLINE void write_real(float value, Target p, int i, int type, bool saturate) {
   }
 }
 
-kernel void convert(ConvertParams p, IN(x), OUT(y)) {
-  const int i = get_global_id(0);
-  if (i >= p.items) return;
-  const int factor = 1 << abs(p.shift);
-  if (is_real(p.from) || is_real(p.to)) {
-    const float value = read_real(OPEN(const uchar, x), i, p.from);
-    write_real(value * (p.shift > 0 ? factor : 1.0f / factor), OPEN(uchar, y), i, p.to, p.saturate);
-  } else {
-    const long value = read_integer(OPEN(const uchar, x), i, p.from);
-    write_integer(p.shift > 0 ? value * factor : value >> -p.shift, OPEN(uchar, y), i, p.to, p.saturate);
+kernel void convert(PIECE, ConvertParams p, IN(x), OUT(y)) {
+  const int i = ITEM_ID;
+  if (i < p.items) {
+    const int factor = 1 << abs(p.shift);
+    if (is_real(p.from) || is_real(p.to)) {
+      const float value = read_real(OPEN(const uchar, x), i, p.from);
+      write_real(value * (p.shift > 0 ? factor : 1.0f / factor), OPEN(uchar, y), i, p.to, p.saturate);
+    } else {
+      const long value = read_integer(OPEN(const uchar, x), i, p.from);
+      write_integer(p.shift > 0 ? value * factor : value >> -p.shift, OPEN(uchar, y), i, p.to, p.saturate);
+    }
   }
+  sign_off(tally);
 }
 
 INLINE int channel_of(int i, Divisor inner, Divisor channels) {
@@ -103,24 +105,26 @@ INLINE int channel_of(int i, Divisor inner, Divisor channels) {
 }
 
 // A side that is not quantized has no tables.
-kernel void requantize(ConvertParams p, IN(x), IN(x_scales), IN(x_zeros), IN(y_scales), IN(y_zeros), OUT(y)) {
-  const int i = get_global_id(0);
-  if (i >= p.items) return;
-  float value;
-  if (is_real(p.from)) {
-    value = read_real(OPEN(const uchar, x), i, p.from);
-  } else {
-    const int channel = channel_of(i, p.from_inner, p.from_channels);
-    const long steps = read_integer(OPEN(const uchar, x), i, p.from) - OPEN(const int, x_zeros)[channel];
-    value = steps * OPEN(const float, x_scales)[channel];
+kernel void requantize(PIECE, ConvertParams p, IN(x), IN(x_scales), IN(x_zeros), IN(y_scales), IN(y_zeros), OUT(y)) {
+  const int i = ITEM_ID;
+  if (i < p.items) {
+    float value;
+    if (is_real(p.from)) {
+      value = read_real(OPEN(const uchar, x), i, p.from);
+    } else {
+      const int channel = channel_of(i, p.from_inner, p.from_channels);
+      const long steps = read_integer(OPEN(const uchar, x), i, p.from) - OPEN(const int, x_zeros)[channel];
+      value = steps * OPEN(const float, x_scales)[channel];
+    }
+    if (is_real(p.to)) {
+      write_real(value, OPEN(uchar, y), i, p.to, true);
+    } else {
+      const int channel = channel_of(i, p.to_inner, p.to_channels);
+      const long steps = to_integer(rint(value / OPEN(const float, y_scales)[channel]));
+      write_integer(add_sat(steps, (long)OPEN(const int, y_zeros)[channel]), OPEN(uchar, y), i, p.to, true);
+    }
   }
-  if (is_real(p.to)) {
-    write_real(value, OPEN(uchar, y), i, p.to, true);
-  } else {
-    const int channel = channel_of(i, p.to_inner, p.to_channels);
-    const long steps = to_integer(rint(value / OPEN(const float, y_scales)[channel]));
-    write_integer(add_sat(steps, (long)OPEN(const int, y_zeros)[channel]), OPEN(uchar, y), i, p.to, true);
-  }
+  sign_off(tally);
 }
 
 INLINE long add(long a, long b, bool saturate) { return saturate ? add_sat(a, b) : (long)((ulong)a + (ulong)b); }
@@ -178,15 +182,17 @@ INLINE long activate(long x, Function f) {
   }
 }
 
-kernel void eltwise_integers(EltwiseParams p, IN(a), IN(b), OUT(y)) {
-  const int i = get_global_id(0);
-  if (i >= p.items) return;
-  const int3 at = locate(&p.walk, i);
-  long value = read_integer(OPEN(const uchar, a), at.x, p.type);
-  if (p.kind != kBinaryFirst) {
-    value = combine(value, read_integer(OPEN(const uchar, b), at.y, p.type), p.kind, p.saturate);
+kernel void eltwise_integers(PIECE, EltwiseParams p, IN(a), IN(b), OUT(y)) {
+  const int i = ITEM_ID;
+  if (i < p.items) {
+    const int3 at = locate(&p.walk, i);
+    long value = read_integer(OPEN(const uchar, a), at.x, p.type);
+    if (p.kind != kBinaryFirst) {
+      value = combine(value, read_integer(OPEN(const uchar, b), at.y, p.type), p.kind, p.saturate);
+    }
+    write_integer(activate(narrow(value, p.type, p.saturate), p.activation), OPEN(uchar, y), i, p.type, false);
   }
-  write_integer(activate(narrow(value, p.type, p.saturate), p.activation), OPEN(uchar, y), i, p.type, false);
+  sign_off(tally);
 }
 
 INLINE int line_start(const LineParams* p, int line) {
@@ -194,19 +200,21 @@ INLINE int line_start(const LineParams* p, int line) {
   return line * p->length * p->inner.value + inner;
 }
 
-kernel void reduce_integers(LineParams p, IN(x), OUT(y)) {
-  const int line = get_global_id(0);
-  if (line >= p.lines) return;
-  const int start = line_start(&p, line);
-  long result = read_integer(OPEN(const uchar, x), start, p.x_type);
-  for (int i = 1; i < p.length; ++i) {
-    const long value = read_integer(OPEN(const uchar, x), start + i * p.inner.value, p.x_type);
-    result = p.kind == kLineMin       ? min(result, value)
-             : p.kind == kLineMax     ? max(result, value)
-             : p.kind == kLineProduct ? multiply(result, value, false)
-                                      : add(result, value, false);
+kernel void reduce_integers(PIECE, LineParams p, IN(x), OUT(y)) {
+  const int line = ITEM_ID;
+  if (line < p.lines) {
+    const int start = line_start(&p, line);
+    long result = read_integer(OPEN(const uchar, x), start, p.x_type);
+    for (int i = 1; i < p.length; ++i) {
+      const long value = read_integer(OPEN(const uchar, x), start + i * p.inner.value, p.x_type);
+      result = p.kind == kLineMin       ? min(result, value)
+               : p.kind == kLineMax     ? max(result, value)
+               : p.kind == kLineProduct ? multiply(result, value, false)
+                                        : add(result, value, false);
+    }
+    write_integer(p.kind == kLineMean ? result / p.length : result, OPEN(uchar, y), line, p.x_type, false);
   }
-  write_integer(p.kind == kLineMean ? result / p.length : result, OPEN(uchar, y), line, p.x_type, false);
+  sign_off(tally);
 }
 
 // Quantized values rank as their stored ones do.
@@ -219,15 +227,18 @@ INLINE bool is_below(Source x, int i, int j, int type, bool or_equal) {
   return a < b || (or_equal && a == b);
 }
 
-kernel void arg_min_max(LineParams p, IN(x), OUT(y)) {
-  const int line = get_global_id(0);
-  if (line >= p.lines) return;
-  const int start = line_start(&p, line);
-  const bool least = p.kind == kLineMin;
-  int best = 0;
-  for (int i = 1; i < p.length; ++i) {
-    const int holder = start + best * p.inner.value, rival = start + i * p.inner.value;
-    if (is_below(OPEN(const uchar, x), least ? rival : holder, least ? holder : rival, p.x_type, p.last_wins)) best = i;
+kernel void arg_min_max(PIECE, LineParams p, IN(x), OUT(y)) {
+  const int line = ITEM_ID;
+  if (line < p.lines) {
+    const int start = line_start(&p, line);
+    const bool least = p.kind == kLineMin;
+    int best = 0;
+    for (int i = 1; i < p.length; ++i) {
+      const int holder = start + best * p.inner.value, rival = start + i * p.inner.value;
+      if (is_below(OPEN(const uchar, x), least ? rival : holder, least ? holder : rival, p.x_type, p.last_wins))
+        best = i;
+    }
+    write_integer(best, OPEN(uchar, y), line, p.y_type, false);
   }
-  write_integer(best, OPEN(uchar, y), line, p.y_type, false);
+  sign_off(tally);
 }

@@ -34,10 +34,10 @@ Context::Context(DeviceInfo device, Owned<cl_context> handle, DiskCache cache, s
       observer_(std::move(observer)) {}
 
 absl::StatusOr<Owned<cl_kernel>> Context::MakeKernel(const KernelSource& source) {
-  std::unique_lock table_lock(mutex_);
+  MutexLock table_lock(mutex_);
   Slot& slot = programs_[source.file + source.macros];
-  table_lock.unlock();
-  const std::lock_guard lock(slot.mutex);
+  table_lock.Unlock();
+  const MutexLock lock(slot.mutex);
   if (!slot.program) {
     ARMATURE_ASSIGN_OR_RETURN(slot.program, Build(source));
   }

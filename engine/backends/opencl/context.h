@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +14,7 @@
 #include "engine/backends/opencl/device_info.h"
 #include "engine/backends/opencl/disk_cache.h"
 #include "engine/backends/opencl/schedule.h"
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/observer.h"
 
 namespace armature::opencl {
@@ -44,8 +44,8 @@ class Context {
  private:
   // Has a lock of its own, so that a slow build holds up only those who need that program.
   struct Slot {
-    std::mutex mutex;
-    Owned<cl_program> program;
+    Mutex mutex;
+    Owned<cl_program> program ABSL_GUARDED_BY(mutex);
   };
 
   absl::StatusOr<Owned<cl_program>> Build(const KernelSource& source);
@@ -58,8 +58,8 @@ class Context {
   const DiskCache cache_;
   const std::shared_ptr<Observer> observer_;
   std::atomic<bool> reported_cache_ = false;
-  std::mutex mutex_;
-  std::map<std::string, Slot> programs_;
+  Mutex mutex_;
+  std::map<std::string, Slot> programs_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature::opencl

@@ -9,7 +9,7 @@
 namespace armature::opencl {
 namespace {
 
-// What one work-item sums. 4 by 2 takes 32 of the 64 registers that a Mali thread has.
+// What one work-item sums.
 struct RegisterTile {
   int pixels;
   int slices;
@@ -30,12 +30,19 @@ constexpr GroupTile kGroupTiles[] = {
     {16, 16, {4, 1}, 4}, {8, 16, {4, 1}, 4}, {16, 8, {4, 1}, 4}, {32, 4, {4, 1}, 2}, {16, 8, {2, 1}, 8},
 };
 
-// Output pixels of one work-item of the 3x3 depthwise kernel.
+// Output pixels of one work-item of the depthwise kernel for square windows.
 struct Patch {
   int rows;
   int columns;
+  // Takes the rows of taps in a loop, for want of registers.
+  bool rolled = false;
 };
-constexpr Patch kPatches[] = {{2, 2}, {1, 1}, {4, 2}, {4, 1}};
+constexpr Patch kPatches[] = {{2, 2}, {1, 1}, {4, 2}, {4, 1}, {1, 4, true}, {1, 2, true}};
+
+// Puts a variant behind all that suit the device, where the tuner still finds it. A Mali thread has 64 registers, and
+// tests/bench/mali_estimate.py shows which variants spill. It is told from larger GPUs by having no local memory of its
+// own.
+constexpr double kUnsuited = 100;
 
 // In multiply-adds: reading a slice from global and from local memory, and finishing one.
 constexpr double kGlobalRead = 24;
@@ -74,6 +81,10 @@ class Ranking {
 
 int Taps(const ConvolutionParams& params) { return params.rows.taps.value * params.columns.taps.value; }
 
+int64_t LoopSteps(const ConvolutionParams& params, int parts = 1) {
+  return WindowSteps(params.rows, params.columns, DivideUp(params.in_slices.value, parts));
+}
+
 // Covers the output with tiles, of which there are then `items`.
 ConvolutionParams Tiled(ConvolutionParams params, int pixels, int slices) {
   params.slice_tiles = MakeDivisor(DivideUp(params.out_slices, slices));
@@ -89,21 +100,43 @@ double StepCost(RegisterTile tile, double read) {
   return 16.0 * tile.pixels * tile.slices + read * (tile.pixels + 4 * tile.slices);
 }
 
+int Images(const ConvolutionParams& params) {
+  return params.pixels / (params.rows.positions.value * params.columns.positions.value);
+}
+
+bool IsPointwise(const ConvolutionParams& params) {
+  const auto plain = [](const WindowAxis& axis) {
+    return axis.taps.value == 1 && axis.stride == 1 && axis.pad == 0 && axis.out_step == 1 &&
+           axis.out_extent == axis.in_extent;
+  };
+  return params.groups.value == 1 && plain(params.rows) && plain(params.columns);
+}
+
 void AddDirect(Ranking& ranking, const DeviceInfo& device, const ConvolutionParams& shape, const std::string& macros) {
   for (RegisterTile tile : kDirectTiles) {
-    const ConvolutionParams params = Tiled(shape, tile.pixels, tile.slices);
-    const KernelSource source{"convolution_direct.cl", "convolve_direct", macros + TileMacros(tile)};
+    ConvolutionParams params = Tiled(shape, tile.pixels, tile.slices);
+    KernelSource source{"convolution_direct.cl", "convolve_direct", macros + TileMacros(tile)};
+    if (IsPointwise(params)) {
+      if (params.pixels < tile.pixels) continue;
+      source.macros += " -DPOINTWISE=1";
+    } else {
+      params.column_tiles = MakeDivisor(DivideUp(params.columns.positions.value, tile.pixels));
+      params.items = Images(params) * params.rows.positions.value * params.column_tiles.value * params.groups.value *
+                     params.slice_tiles.value;
+    }
     const double cost =
         StepCost(tile, kGlobalRead) * Taps(params) * params.in_slices.value + kFinish * tile.pixels * tile.slices;
-    ranking.AddAll(FlatLaunches(device, "direct_" + TileName(tile), source, Bytes(params), params.items), cost,
-                   params.items);
+    const bool spills = !device.fast_local_memory && tile.slices > 1;
+    ranking.AddAll(
+        FlatLaunches(device, "direct_" + TileName(tile), source, Bytes(params), params.items, LoopSteps(params)),
+        spills ? kUnsuited * cost : cost, params.items);
   }
 }
 
 void AddSplit(Ranking& ranking, const DeviceInfo& device, const ConvolutionParams& shape, const std::string& macros) {
   for (RegisterTile tile : kSplitTiles) {
     ConvolutionParams params = Tiled(shape, tile.pixels, tile.slices);
-    const KernelSource source{"convolution_direct.cl", "convolve_direct", macros + TileMacros(tile) + " -DSPLIT"};
+    const KernelSource source{"convolution_split.cl", "convolve_split", macros + TileMacros(tile)};
     for (int parts : kSplitParts) {
       // Many parts leave few lanes, and each lane reads only 16 bytes of a row of weights.
       const size_t size = parts <= 16 ? 128 : 256;
@@ -114,7 +147,8 @@ void AddSplit(Ranking& ranking, const DeviceInfo& device, const ConvolutionParam
       const double cost = StepCost(tile, kGlobalRead) * Taps(params) * DivideUp(params.in_slices.value, parts) +
                           DivideUp(sums, parts) * (kFinish + 2 * kLocalRead * parts) + kFinish;
       ranking.Add({absl::StrCat("split_", TileName(tile), "/", parts, "_parts"), source, Bytes(params),
-                   static_cast<size_t>(DivideUp(params.items, size / parts)), size, sums * size * kSliceBytes},
+                   static_cast<size_t>(DivideUp(params.items, size / parts)), size, sums * size * kSliceBytes,
+                   LoopSteps(params, parts)},
                   cost);
     }
   }
@@ -136,16 +170,37 @@ void AddTiled(Ranking& ranking, const DeviceInfo& device, const ConvolutionParam
     const double cost =
         (StepCost(tile.item, kLocalRead) + fetch) * steps + kFinish * tile.item.pixels * tile.item.slices;
     ranking.Add({absl::StrCat("tiled_", TileName(whole), "_of_", TileName(tile.item), "/", size), source, Bytes(params),
-                 static_cast<size_t>(params.items), size},
+                 static_cast<size_t>(params.items), size, 0, steps},
                 cost);
   }
 }
 
-bool IsPlain3x3(const ConvolutionParams& params) {
+bool IsSmallSquare(const ConvolutionParams& params) {
+  const int taps = params.rows.taps.value;
   const auto plain = [&](const WindowAxis& axis) {
-    return axis.taps.value == 3 && axis.dilation == 1 && axis.out_step == 1 && axis.stride == params.rows.stride;
+    return axis.taps.value == taps && axis.dilation == 1 && axis.out_step == 1 && axis.stride == params.rows.stride;
   };
-  return params.rows.stride <= 2 && plain(params.rows) && plain(params.columns);
+  return (taps == 3 || taps == 5) && params.rows.stride <= 2 && plain(params.rows) && plain(params.columns);
+}
+
+void AddPatches(Ranking& ranking, const DeviceInfo& device, ConvolutionParams params, const std::string& macros) {
+  const int taps = params.rows.taps.value;
+  const int stride = params.rows.stride;
+  for (const auto [rows, columns, rolled] : kPatches) {
+    params.row_tiles = MakeDivisor(DivideUp(params.rows.out_extent, rows));
+    params.column_tiles = MakeDivisor(DivideUp(params.columns.out_extent, columns));
+    params.items = Images(params) * params.row_tiles.value * params.column_tiles.value * params.out_slices;
+    const KernelSource source{"depthwise.cl", "depthwise",
+                              absl::StrCat(macros, " -DTAPS=", taps, " -DSTRIDE=", stride, " -DROWS=", rows,
+                                           " -DPIXELS=", columns, rolled ? " -DROLLED" : "")};
+    const int reads = ((rows - 1) * stride + taps) * ((columns - 1) * stride + taps) + Taps(params);
+    const double cost = kGlobalRead * reads + kFinish * rows * columns;
+    const bool spills = !rolled || (params.in_channels % 4 != 0 && taps == 5 && columns > 2);
+    const bool suits = device.fast_local_memory ? !rolled : !spills;
+    const std::string name = absl::StrCat("depthwise_", taps, "x", taps, "_", rows, "x", columns);
+    ranking.AddAll(FlatLaunches(device, name, source, Bytes(params), params.items, taps),
+                   suits ? cost : kUnsuited * cost, params.items);
+  }
 }
 
 }  // namespace
@@ -164,28 +219,12 @@ std::vector<Launch> ConvolutionVariants(const DeviceInfo& device, const Convolut
 std::vector<Launch> DepthwiseVariants(const DeviceInfo& device, const ConvolutionParams& shape,
                                       const std::string& macros) {
   Ranking ranking(device);
-  ConvolutionParams params = Tiled(shape, 1, 1);
+  const ConvolutionParams params = Tiled(shape, 1, 1);
   // The generic kernel's loops keep its reads from overlapping.
-  ranking.AddAll(
-      FlatLaunches(device, "depthwise_generic", {"depthwise.cl", "depthwise", macros}, Bytes(params), params.items),
-      3 * kGlobalRead * Taps(params) + kFinish, params.items);
-  if (!IsPlain3x3(params)) return std::move(ranking).Sorted();
-
-  const int stride = params.rows.stride;
-  const int images = params.pixels / (params.rows.out_extent * params.columns.out_extent);
-  for (const auto [rows, columns] : kPatches) {
-    params.row_tiles = MakeDivisor(DivideUp(params.rows.out_extent, rows));
-    params.column_tiles = MakeDivisor(DivideUp(params.columns.out_extent, columns));
-    params.items = images * params.row_tiles.value * params.column_tiles.value * params.out_slices;
-    const KernelSource source{"depthwise.cl", "depthwise",
-                              absl::StrCat(macros, " -DSTRIDE=", stride, " -DROWS=", rows, " -DCOLUMNS=", columns)};
-    const int reads = ((rows - 1) * stride + 3) * ((columns - 1) * stride + 3) + Taps(params);
-    // Mali would spill the larger patches, so there they are left for the tuner to find.
-    const double spill = !device.fast_local_memory && rows > 2 ? 2 : 1;
-    ranking.AddAll(
-        FlatLaunches(device, absl::StrCat("depthwise_3x3_", rows, "x", columns), source, Bytes(params), params.items),
-        spill * (kGlobalRead * reads + kFinish * rows * columns), params.items);
-  }
+  ranking.AddAll(FlatLaunches(device, "depthwise_generic", {"depthwise.cl", "depthwise", macros}, Bytes(params),
+                              params.items, WindowSteps(params.rows, params.columns)),
+                 3 * kGlobalRead * Taps(params) + kFinish, params.items);
+  if (IsSmallSquare(params)) AddPatches(ranking, device, params, macros);
   return std::move(ranking).Sorted();
 }
 

@@ -28,8 +28,10 @@ void Reorder(const Bits* source, const WeightOrder& order, Bits flip, Bits* pack
                          tap / order.columns.count * order.rows.stride +
                          tap % order.columns.count * order.columns.stride;
       for (int64_t input = 0; input < order.inputs.count; ++input) {
+        Bits* row = packed + (input - input % order.rows_per_load) * pitch + input % order.rows_per_load * 4;
         for (int64_t output = 0; output < order.outputs.count; ++output) {
-          packed[input * pitch + output] = from[input * order.inputs.stride + output * order.outputs.stride] ^ flip;
+          row[output / 4 * 4 * order.rows_per_load + output % 4] =
+              from[input * order.inputs.stride + output * order.outputs.stride] ^ flip;
         }
       }
       packed += order.packed_inputs * pitch;

@@ -25,6 +25,8 @@ struct WeightOrder {
   SourceAxis groups, rows, columns, inputs, outputs;
   // inputs.count, or more to add rows of zeros.
   int64_t packed_inputs = 0;
+  // How many neighbouring inputs have their weights for one output slice together.
+  int64_t rows_per_load = 1;
 };
 
 // These are lazy. Quantized weights become uint8, and their zero points follow.

@@ -4,9 +4,15 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "engine/backends/opencl/diagnosis.h"
 
 namespace armature::opencl {
 namespace {
+
+// No cutting makes a launch shorter than one work-item. On a Mali, at some 300 cycles a step, this many take tens of
+// milliseconds. Mesa's llvmpipe leaves a kernel's loops without a word after 65535 steps in all.
+constexpr int64_t kShortLoopSteps = 60'000;
 
 // A query that fails gives zero or nothing, which reads as "the device cannot".
 template <typename T>
@@ -32,7 +38,7 @@ bool IsUsable(cl_device_id device) {
 
 DeviceInfo Describe(cl_device_id device) {
   const std::string name = Text(device, CL_DEVICE_NAME);
-  return {
+  DeviceInfo info{
       .id = device,
       .name = name,
       .identity = absl::StrCat(name, "; ", Text(device, CL_DEVICE_VERSION), "; ", Text(device, CL_DRIVER_VERSION)),
@@ -47,16 +53,26 @@ DeviceInfo Describe(cl_device_id device) {
       .local_memory_bytes = Number<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE),
       .max_buffer_bytes = Number<cl_ulong>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
   };
+  const bool is_llvmpipe = name.starts_with("llvmpipe");
+  info.lean_programs = info.gpu || is_llvmpipe;
+  if ((info.gpu && info.unified_memory) || is_llvmpipe) info.max_loop_steps = kShortLoopSteps;
+  return info;
 }
 
-// The loader reports an empty list as an error, and one broken platform must not hide the others.
-std::vector<cl_device_id> AllDevices() {
+// The loader reports an empty list as an error.
+std::vector<cl_platform_id> AllPlatforms() {
   cl_uint count = 0;
   if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS) return {};
   std::vector<cl_platform_id> platforms(count);
   if (clGetPlatformIDs(count, platforms.data(), nullptr) != CL_SUCCESS) return {};
+  return platforms;
+}
+
+// One broken platform must not hide the others.
+std::vector<cl_device_id> AllDevices(const std::vector<cl_platform_id>& platforms) {
   std::vector<cl_device_id> all;
   for (cl_platform_id platform : platforms) {
+    cl_uint count = 0;
     if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
     std::vector<cl_device_id> devices(count);
     if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr) != CL_SUCCESS) continue;
@@ -68,17 +84,25 @@ std::vector<cl_device_id> AllDevices() {
 }  // namespace
 
 absl::StatusOr<std::vector<DeviceInfo>> FindDevices(bool any_kind) {
+  const std::vector<cl_platform_id> platforms = AllPlatforms();
   std::vector<DeviceInfo> found;
-  for (cl_device_id device : AllDevices()) {
-    if (!IsUsable(device)) continue;
+  std::vector<std::string> passed_over;
+  for (cl_device_id device : AllDevices(platforms)) {
     DeviceInfo info = Describe(device);
-    if (info.gpu || any_kind) found.push_back(std::move(info));
+    if (!IsUsable(device)) {
+      passed_over.push_back(info.name + " is unavailable, has no compiler, or is older than OpenCL 1.2");
+    } else if (!info.gpu && !any_kind) {
+      passed_over.push_back(info.name + " is not a GPU");
+    } else {
+      found.push_back(std::move(info));
+    }
   }
   if (found.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("found no OpenCL 1.2 ", any_kind ? "device" : "GPU",
-                     "; install the GPU's OpenCL driver, which puts an .icd file in /etc/OpenCL/vendors",
-                     any_kind ? ", or pocl-opencl-icd to run OpenCL on the CPU" : ""));
+    std::vector<std::string> parts = WhyNoDevice(!platforms.empty());
+    parts.insert(parts.begin(), absl::StrCat("found no OpenCL 1.2 ", any_kind ? "device" : "GPU"));
+    parts.insert(parts.end(), passed_over.begin(), passed_over.end());
+    if (any_kind) parts.emplace_back("pocl-opencl-icd would run OpenCL on the CPU");
+    return absl::NotFoundError(absl::StrJoin(parts, "; "));
   }
   std::stable_partition(found.begin(), found.end(), [](const DeviceInfo& info) { return info.gpu; });
   return found;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -23,16 +24,20 @@ struct DeviceInfo {
   bool unified_memory = false;
   bool half_arithmetic = false;
   bool exact_division = false;
+  // A program holds only the activations that it uses. Otherwise it has none or all, which makes fewer programs.
+  bool lean_programs = false;
   int compute_units = 1;
   size_t max_group_size = 1;
   size_t local_memory_bytes = 0;
   size_t max_buffer_bytes = 0;
+  // How often one work-item may go round its loops.
+  int64_t max_loop_steps = std::numeric_limits<int64_t>::max();
 
   // About how many work-items keep the device busy.
   int64_t width() const { return int64_t{compute_units} * (gpu ? 512 : 1); }
 };
 
-// The devices that have OpenCL 1.2 and a compiler, GPUs first. With none, NOT_FOUND and what to install.
+// The devices that have OpenCL 1.2 and a compiler, GPUs first. With none, NOT_FOUND and the likely causes.
 absl::StatusOr<std::vector<DeviceInfo>> FindDevices(bool any_kind);
 
 }  // namespace armature::opencl

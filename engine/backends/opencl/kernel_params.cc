@@ -51,13 +51,16 @@ absl::StatusOr<WindowAxis> MakeWindowAxis(int64_t in_extent, int64_t out_extent,
                     .out_step = 1};
 }
 
-std::string FunctionMacro(std::initializer_list<Function> functions) {
-  const bool clamps = std::ranges::all_of(functions, [](Function function) { return function.kind == kFunctionClamp; });
-  return clamps ? "" : " -DANY_FUNCTION";
+// The test that ends a loop counts as a step.
+int64_t WindowSteps(const WindowAxis& rows, const WindowAxis& columns, int64_t tap_steps) {
+  return rows.taps.value * (2 + columns.taps.value * (tap_steps > 0 ? tap_steps + 2 : 1));
 }
 
-std::string RaggedMacro(std::initializer_list<int64_t> channels) {
-  return std::ranges::all_of(channels, [](int64_t count) { return count % 4 == 0; }) ? "" : " -DRAGGED=1";
+std::string FunctionMacro(const DeviceInfo& device, std::initializer_list<Function> functions) {
+  int kinds = 0;
+  for (Function function : functions) kinds |= function.kind == kFunctionClamp ? 0 : 1 << function.kind;
+  if (kinds == 0) return "";
+  return absl::StrCat(" -DFUNCTIONS=", device.lean_programs ? kinds : ARMATURE_ALL_FUNCTIONS);
 }
 
 std::vector<int64_t> Strides(const Shape& shape, size_t broadcast_rank) {
@@ -112,11 +115,11 @@ std::vector<size_t> GroupSizes(const DeviceInfo& device) {
 }
 
 std::vector<Launch> FlatLaunches(const DeviceInfo& device, const std::string& name, const KernelSource& source,
-                                 const std::string& params, int64_t items) {
+                                 const std::string& params, int64_t items, int64_t loop_steps) {
   std::vector<Launch> launches;
   for (size_t size : GroupSizes(device)) {
-    launches.push_back(
-        {absl::StrCat(name, "/", size), source, params, static_cast<size_t>(DivideUp(items, size)), size});
+    launches.push_back({absl::StrCat(name, "/", size), source, params, static_cast<size_t>(DivideUp(items, size)), size,
+                        0, loop_steps});
   }
   return launches;
 }

@@ -32,10 +32,11 @@ int TypeCode(DataType type);
 // Refuses a window that reaches further than kernels can count.
 absl::StatusOr<WindowAxis> MakeWindowAxis(int64_t in_extent, int64_t out_extent, int64_t taps,
                                           const ops::Window& window, int axis);
+// The loop steps of a work-item that goes through a window and takes `tap_steps` more at each tap.
+int64_t WindowSteps(const WindowAxis& rows, const WindowAxis& columns, int64_t tap_steps = 0);
 
-// The macros that bring in the code for activations other than clamps, and for channels that are not whole slices.
-std::string FunctionMacro(std::initializer_list<Function> functions);
-std::string RaggedMacro(std::initializer_list<int64_t> channels);
+// The macro that brings in the code for activations other than clamps.
+std::string FunctionMacro(const DeviceInfo& device, std::initializer_list<Function> functions);
 
 // One axis of a walk over up to three tensors.
 struct Axis {
@@ -67,6 +68,6 @@ Constant Table(DataType type, const std::vector<T>& values) {
 std::vector<size_t> GroupSizes(const DeviceInfo& device);
 // The variants of a kernel that has a work-item for each of `items` and no use for work-groups.
 std::vector<Launch> FlatLaunches(const DeviceInfo& device, const std::string& name, const KernelSource& source,
-                                 const std::string& params, int64_t items);
+                                 const std::string& params, int64_t items, int64_t loop_steps);
 
 }  // namespace armature::opencl

@@ -61,7 +61,7 @@ absl::Status LowerNode(ScheduleBuilder& builder, const Node& node) {
   ARMATURE_RETURN_IF_ERROR(CheckSizes(builder.graph(), node.inputs));
   ARMATURE_RETURN_IF_ERROR(CheckSizes(builder.graph(), node.outputs));
   builder.SetNode(node);
-  return std::visit(
+  const absl::Status lowered = std::visit(
       [&](const auto& op) {
         if constexpr (requires { Lower(builder, op); }) {
           return Lower(builder, op);
@@ -70,6 +70,9 @@ absl::Status LowerNode(ScheduleBuilder& builder, const Node& node) {
         }
       },
       node.op.descriptor());
+  if (!builder.has_overlong_step()) return lowered;
+  return Unsupported("a work-item would take more than ", builder.device().max_loop_steps,
+                     " steps, and the driver may end it early");
 }
 
 absl::StatusOr<Schedule> LowerGraph(const Graph& graph, const DeviceInfo& device, const CompileContext& context) {

@@ -53,10 +53,13 @@ absl::Status AddPass(ScheduleBuilder& builder, const ops::Epilogue& epilogue, Pa
   const bool depthwise = order.groups.count > 1 && order.inputs.count == 1 && order.outputs.count == 1;
   if (depthwise) order.outputs = std::exchange(order.groups, {});
   order.packed_inputs = depthwise ? 1 : 4 * Slices(order.inputs.count);
+  order.rows_per_load = !depthwise && builder.input_info().quantized() ? 4 : 1;
   const int64_t packed_rows = order.groups.count * order.rows.count * order.columns.count * order.packed_inputs;
   if (packed_rows * 4 * Slices(order.outputs.count) >= kMaxIndex) return Unsupported("there are too many weights");
   const int64_t in_channels = depthwise ? order.outputs.count : order.inputs.count;
   const bool has_residual = builder.node().input(ops::kResidual) != kNoValue;
+  const int64_t element_bytes = SizeOf(builder.StoredType(builder.input_info().type));
+  const auto pixel_bytes = static_cast<unsigned>(order.groups.count * in_channels * element_bytes);
   const ChannelRun output = builder.OutputRun();
   const ConvolutionParams params{
       .pixels = Int(pass.images * pass.rows.positions.value * pass.columns.positions.value),
@@ -71,6 +74,11 @@ absl::Status AddPass(ScheduleBuilder& builder, const ops::Epilogue& epilogue, Pa
       .in_slices = MakeDivisor(Slices(in_channels)),
       .groups = MakeDivisor(order.groups.count),
       .out_slices = Slices(order.outputs.count),
+      .pixel_bytes = pixel_bytes,
+      .row_bytes = pixel_bytes * pass.columns.in_extent,
+      .stride_bytes = pixel_bytes * pass.columns.stride,
+      .dilation_bytes = pixel_bytes * pass.columns.dilation,
+      .load_pitch = static_cast<unsigned>(order.rows_per_load * 4 * Slices(order.outputs.count) * element_bytes),
       .has_residual = has_residual,
       .before = MakeFunction(epilogue.before),
       .after = MakeFunction(epilogue.after),
@@ -80,7 +88,9 @@ absl::Status AddPass(ScheduleBuilder& builder, const ops::Epilogue& epilogue, Pa
   };
   const TensorInfo& weights = builder.input_info(ops::kWeights);
   const bool quantized = weights.quantized();
-  macros += RaggedMacro({params.in_channels, params.out_channels}) + FunctionMacro({params.before, params.after});
+  if (params.in_channels % 4 != 0) macros += " -DRAGGED_INPUT";
+  if (params.in_channels % 4 != 0 || params.out_channels % 4 != 0) macros += " -DRAGGED=1";
+  macros += FunctionMacro(builder.device(), {params.before, params.after});
   if (builder.half_precision() && builder.device().half_arithmetic && !quantized) macros += " -DHALF_ARITHMETIC";
 
   const OutputChannels channels{order.groups.count, order.outputs.count};

@@ -40,9 +40,8 @@ absl::Status AddEltwise(ScheduleBuilder& builder, int kind, const ops::Activatio
   }
   ARMATURE_ASSIGN_OR_RETURN(const std::string storage, builder.StorageMacro(a));
   const bool rare = kind == kBinaryPower || kind == kBinaryModulo || kind == kBinaryRemainder;
-  builder.AddFlatStep(
-      {"eltwise.cl", "eltwise", storage + (rare ? " -DANY_FUNCTION" : FunctionMacro({params.activation}))}, params,
-      tensors);
+  const std::string macros = storage + FunctionMacro(builder.device(), {params.activation});
+  builder.AddFlatStep({"eltwise.cl", "eltwise", rare ? macros + " -DPOWERS_AND_REMAINDERS" : macros}, params, tensors);
   return absl::OkStatus();
 }
 

@@ -12,6 +12,8 @@ namespace {
 constexpr size_t kMaxParts = 64;
 // The fewest elements that are worth a work-item.
 constexpr int kLeastShare = 4;
+// Over a line, by softmax and by layer normalization.
+constexpr int kMostPasses = 3;
 
 // Lines along the axes of `shape` from `first` up to but without `last`.
 LineParams Lines(const ScheduleBuilder& builder, const Shape& shape, size_t first, size_t last) {
@@ -50,7 +52,8 @@ absl::Status AddTeamStep(ScheduleBuilder& builder, const char* function, const T
                           Bytes(params),
                           static_cast<size_t>(DivideUp(params.lines, size / parts)),
                           size,
-                          size * sizeof(float)});
+                          size * sizeof(float),
+                          kMostPasses * (int64_t{DivideUp(params.length, parts)} + parts)});
     }
   }
   builder.AddStep(std::move(tensors), std::move(variants));
@@ -59,8 +62,8 @@ absl::Status AddTeamStep(ScheduleBuilder& builder, const char* function, const T
 
 // For a kernel of typed.cl, which has a work-item for each line.
 void AddTypedStep(ScheduleBuilder& builder, const char* function, const LineParams& params, BlockId from) {
-  builder.AddStep({from, builder.Output()},
-                  FlatLaunches(builder.device(), function, {"typed.cl", function}, Bytes(params), params.lines));
+  builder.AddStep({from, builder.Output()}, FlatLaunches(builder.device(), function, {"typed.cl", function},
+                                                         Bytes(params), params.lines, params.length));
 }
 
 }  // namespace

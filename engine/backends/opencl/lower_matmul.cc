@@ -3,6 +3,16 @@
 #include "engine/tensor/status.h"
 
 namespace armature::opencl {
+namespace {
+
+// A slice can be read whole along a tensor's last axis, if that is a multiple of four.
+std::string WidthMacros(const MatMulParams& params) {
+  if (params.depth % 4 != 0 || params.a_depth_stride != 1) return "";
+  if (params.b_depth_stride == 1) return " -DWIDE -DB_BY_DEPTH";
+  return params.columns % 4 == 0 ? " -DWIDE" : "";
+}
+
+}  // namespace
 
 absl::Status Lower(ScheduleBuilder& builder, const ops::MatMul& op) {
   const TensorInfo& a = builder.input_info(0);
@@ -36,7 +46,8 @@ absl::Status Lower(ScheduleBuilder& builder, const ops::MatMul& op) {
       .b = MakeQuant(b),
       .y = MakeQuant(builder.output_info()),
   };
-  builder.AddFlatStep({"matmul.cl", "matmul", storage}, params, {builder.Input(0), builder.Input(1), builder.Output()});
+  builder.AddFlatStep({"matmul.cl", "matmul", storage + WidthMacros(params)}, params,
+                      {builder.Input(0), builder.Input(1), builder.Output()}, params.depth);
   return absl::OkStatus();
 }
 

@@ -60,7 +60,8 @@ absl::Status Lower(ScheduleBuilder& builder, const ops::Pooling& op) {
                           .power = op.p,
                           .x = MakeQuant(x),
                           .y = MakeQuant(y)};
-  builder.AddFlatStep({"window.cl", "pool", storage}, params, {builder.Input(), builder.Output()});
+  builder.AddFlatStep({"window.cl", "pool", storage}, params, {builder.Input(), builder.Output()},
+                      WindowSteps(rows, columns));
   return absl::OkStatus();
 }
 
@@ -83,7 +84,7 @@ absl::Status Lower(ScheduleBuilder& builder, const ops::Resize& op) {
                             .slices = MakeDivisor(Slices(channels)),
                             .x = MakeQuant(x)};
   builder.AddFlatStep({"window.cl", "resize", storage}, params,
-                      {builder.Input(), row_table, column_table, builder.Output()});
+                      {builder.Input(), row_table, column_table, builder.Output()}, WindowSteps(rows, columns));
   return absl::OkStatus();
 }
 
@@ -102,7 +103,8 @@ absl::Status Lower(ScheduleBuilder& builder, const ops::Normalization& op) {
                                .kappa = op.kappa,
                                .coefficient = op.scaled ? op.alpha / (square ? size * size : size) : op.alpha,
                                .beta = op.beta};
-  builder.AddFlatStep({"window.cl", "normalize_locally", storage}, params, {builder.Input(), builder.Output()});
+  builder.AddFlatStep({"window.cl", "normalize_locally", storage}, params, {builder.Input(), builder.Output()},
+                      WindowSteps(params.rows, params.columns));
   return absl::OkStatus();
 }
 

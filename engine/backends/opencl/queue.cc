@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "engine/backends/opencl/launcher.h"
 #include "engine/backends/opencl/ports.h"
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/status.h"
 
 namespace armature::opencl {
@@ -27,32 +29,24 @@ void CopyBytes(void* to, const void* from, size_t bytes, ThreadPool* pool) {
   });
 }
 
-absl::StatusOr<double> Duration(cl_event event) {
-  cl_ulong start = 0;
-  cl_ulong end = 0;
-  ARMATURE_CL_CALL(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_START, sizeof(start), &start, nullptr);
-  ARMATURE_CL_CALL(clGetEventProfilingInfo, event, CL_PROFILING_COMMAND_END, sizeof(end), &end, nullptr);
-  return static_cast<double>(end - start) * 1e-9;
-}
-
 }  // namespace
 
 // The caller's memory, for as long as the caller waits.
 class Loan {
  public:
   void Set(const RunContext* run) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     run_ = run;
   }
   // `use` must not call the driver, or a hang would keep the caller from leaving.
   void IfStillLent(absl::FunctionRef<void(const RunContext&)> use) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (run_ != nullptr) use(*run_);
   }
 
  private:
-  std::mutex mutex_;
-  const RunContext* run_ = nullptr;
+  Mutex mutex_;
+  const RunContext* run_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 
 class DeviceQueue::Driver {
@@ -63,43 +57,40 @@ class DeviceQueue::Driver {
   size_t memory_bytes() const { return arena_bytes_ + ports_bytes_ * (context_->device().unified_memory ? 1 : 2); }
 
   absl::Status Run(const std::shared_ptr<const Routine>& routine, bool timed) {
-    Owned<cl_command_queue>& queue = timed ? timed_queue_ : queue_;
-    if (!queue) {
-      ARMATURE_ASSIGN_OR_RETURN(queue, context_->MakeCommandQueue(timed ? CL_QUEUE_PROFILING_ENABLE : 0));
+    if (!queue_) {
+      ARMATURE_ASSIGN_OR_RETURN(queue_, context_->MakeCommandQueue(0));
     }
-    absl::Status status = RunOn(queue.get(), routine, timed);
+    if (timed && !timed_queue_) timed_queue_ = context_->MakeCommandQueue(CL_QUEUE_PROFILING_ENABLE).value_or(nullptr);
+    const Timing timing = !timed ? Timing::kNone : *timed_queue_ ? Timing::kTimestamps : Timing::kWallClock;
+    cl_command_queue queue = timing == Timing::kTimestamps ? timed_queue_->get() : queue_.get();
+    const absl::Status status = RunOn(queue, routine, timing);
+    if (absl::IsUnavailable(status)) routine->pace->Set(nullptr);
     // Nothing may be left in flight: the next run may use the other queue, and buffers may be freed.
-    const absl::Status finished = Check("clFinish", clFinish(queue.get()));
+    const absl::Status finished = Check("clFinish", clFinish(queue));
     return finished.ok() ? status : finished;
   }
 
  private:
+  using Timing = Launcher::Timing;
   // A kernel object for each call, with its arguments set.
   using Binding = std::vector<Owned<cl_kernel>>;
 
-  absl::Status RunOn(cl_command_queue queue, const std::shared_ptr<const Routine>& routine, bool timed) {
-    ARMATURE_RETURN_IF_ERROR(Reserve(*routine));
+  absl::Status RunOn(cl_command_queue queue, const std::shared_ptr<const Routine>& routine, Timing timing) {
+    ARMATURE_RETURN_IF_ERROR(Reserve(queue, *routine));
     ARMATURE_ASSIGN_OR_RETURN(const Binding* kernels, Bind(routine));
     ARMATURE_RETURN_IF_ERROR(Upload(queue, routine->ports));
-    std::vector<Owned<cl_event>> events;
-    for (size_t i = 0; i < kernels->size(); ++i) {
-      const Launch& launch = routine->calls[i].launch;
-      const size_t items = launch.groups * launch.group_size;
-      cl_event event = nullptr;
-      ARMATURE_CL_CALL(clEnqueueNDRangeKernel, queue, (*kernels)[i].get(), 1, nullptr, &items, &launch.group_size, 0,
-                       nullptr, timed ? &event : nullptr);
-      if (timed) events.emplace_back(event);
-    }
+    Launcher launcher(queue, context_->device(), *routine, timing);
+    ARMATURE_RETURN_IF_ERROR(launcher.Enqueue(*kernels));
+    for (const Call& call : routine->calls) tally_ += static_cast<cl_uint>(call.launch.groups);
+    // A warm-up, which has neither outputs nor times, has nothing that could be wrong.
+    if (routine->ports.outputs.empty() && timing == Timing::kNone) return absl::OkStatus();
     ARMATURE_RETURN_IF_ERROR(Download(queue, routine->ports));
-    if (timed) ARMATURE_CL_CALL(clFinish, queue);
-    for (size_t i = 0; i < events.size(); ++i) {
-      ARMATURE_ASSIGN_OR_RETURN(const double seconds, Duration(events[i].get()));
-      loan_.IfStillLent([&](const RunContext& run) { run.step_seconds[i] = seconds; });
-    }
+    ARMATURE_ASSIGN_OR_RETURN(const std::vector<double> seconds, launcher.Finish());
+    loan_.IfStillLent([&](const RunContext& run) { std::ranges::copy(seconds, run.step_seconds.begin()); });
     return absl::OkStatus();
   }
 
-  absl::Status Reserve(const Routine& routine) {
+  absl::Status Reserve(cl_command_queue queue, const Routine& routine) {
     if (routine.arena_bytes > arena_bytes_) {
       bindings_.clear();
       arena_.reset();
@@ -111,6 +102,8 @@ class DeviceQueue::Driver {
       ports_.reset();
       ARMATURE_ASSIGN_OR_RETURN(ports_, Ports::Make(*context_, routine.ports.bytes));
       ports_bytes_ = routine.ports.bytes;
+      tally_ = 0;
+      return ports_->Write(queue, PortLayout::kTally, [](std::byte* to) { std::memset(to, 0, sizeof(tally_)); });
     }
     return absl::OkStatus();
   }
@@ -127,7 +120,9 @@ class DeviceQueue::Driver {
   }
 
   absl::Status SetArguments(cl_kernel kernel, const Call& call) const {
-    cl_uint index = 0;
+    cl_mem tally = ports_->buffer();
+    ARMATURE_CL_CALL(clSetKernelArg, kernel, kTallyArgument, sizeof(cl_mem), &tally);
+    cl_uint index = kPieceArguments;
     ARMATURE_CL_CALL(clSetKernelArg, kernel, index++, call.launch.params.size(), call.launch.params.data());
     for (const TensorArgument& tensor : call.tensors) {
       cl_mem buffer = BufferOf(tensor);
@@ -164,31 +159,42 @@ class DeviceQueue::Driver {
   }
 
   absl::Status Download(cl_command_queue queue, const PortLayout& ports) {
-    if (ports.outputs.empty()) return absl::OkStatus();
-    const size_t start = ports.faults.offset;
-    absl::Status fault;
-    ARMATURE_RETURN_IF_ERROR(ports_->Read(queue, {start, ports.bytes - start}, [&](std::byte* from) {
-      for (size_t i = 0; i < ports.fault_messages.size(); ++i) {
-        if (reinterpret_cast<const cl_int*>(from)[i] != 0) fault.Update(Invalid(ports.fault_messages[i]));
-      }
+    absl::Status status;
+    ARMATURE_RETURN_IF_ERROR(ports_->Read(queue, {0, ports.download_bytes}, [&](std::byte* from) {
+      status = CheckOutcome(ports, from);
+      if (!status.ok()) return;
       loan_.IfStillLent([&](const RunContext& run) {
         for (size_t i = 0; i < ports.outputs.size(); ++i) {
-          CopyBytes(run.outputs[i], from + (ports.outputs[i].offset - start), ports.outputs[i].bytes, run.pool);
+          CopyBytes(run.outputs[i], from + ports.outputs[i].offset, ports.outputs[i].bytes, run.pool);
         }
       });
     }));
-    return fault;
+    return status;
+  }
+
+  absl::Status CheckOutcome(const PortLayout& ports, const std::byte* downloaded) const {
+    if (const cl_uint missing = tally_ - *reinterpret_cast<const cl_uint*>(downloaded); missing != 0) {
+      return absl::UnavailableError(absl::StrCat("the driver reported success, but ", static_cast<cl_int>(missing),
+                                                 " work-groups never finished; the kernel's log may show a GPU reset"));
+    }
+    const auto* faults = reinterpret_cast<const cl_int*>(downloaded + ports.faults.offset);
+    for (size_t i = 0; i < ports.fault_messages.size(); ++i) {
+      if (faults[i] != 0) return Invalid(ports.fault_messages[i]);
+    }
+    return absl::OkStatus();
   }
 
   const std::shared_ptr<Context> context_;
   Loan loan_;
   Owned<cl_command_queue> queue_;
-  // Timestamps slow every launch on some drivers, so only timed runs pay for them.
-  Owned<cl_command_queue> timed_queue_;
+  // Timestamps slow every launch on some drivers, so only timed runs pay for them. Holds null if the device has none.
+  std::optional<Owned<cl_command_queue>> timed_queue_;
   Owned<cl_mem> arena_;
   size_t arena_bytes_ = 0;
   std::unique_ptr<Ports> ports_;
   size_t ports_bytes_ = 0;
+  // What the tally in the ports should read. It counts on from run to run, and wraps, which spares clearing it.
+  cl_uint tally_ = 0;
   std::map<std::weak_ptr<const Routine>, Binding, std::owner_less<>> bindings_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/backends/opencl/api.h"
+#include "engine/backends/opencl/pace.h"
 #include "engine/backends/opencl/schedule.h"
 
 namespace armature::opencl {
@@ -26,6 +27,8 @@ struct Routine {
   std::vector<Call> calls;
   size_t arena_bytes = 0;
   PortLayout ports;
+  // Runs keep it up to date, so the calls must not change after the first.
+  std::unique_ptr<Pace> pace = std::make_unique<Pace>();
 };
 
 }  // namespace armature::opencl

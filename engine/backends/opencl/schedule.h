@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct KernelSource {
   std::string macros;  // " -DNAME=VALUE" each.
 };
 
-// One way to run a step. The kernel takes `params`, the step's tensors and, if it asks for any, local memory.
+// One way to run a step. After PIECE, the kernel takes `params`, the step's tensors and any local memory.
 struct Launch {
   // Tells it from the step's other variants: "convolution_direct_4x8/64".
   std::string name;
@@ -25,6 +26,8 @@ struct Launch {
   size_t groups = 0;
   size_t group_size = 0;
   size_t local_bytes = 0;
+  // How often a work-item goes round its loops, where that grows with the tensors.
+  int64_t loop_steps = 0;
 };
 
 // An index into Schedule::blocks.
@@ -54,14 +57,19 @@ struct Range {
   size_t bytes = 0;
 };
 
-// Where things lie in the ports buffer. Inputs come first, so that one download takes all the rest.
+// Where things lie in the ports buffer. Inputs come last, so that one download takes all the rest.
 struct PortLayout {
+  // Each work-group adds one to this as it ends. A driver may kill a job and still report success, so only the count
+  // shows that all the work was done.
+  static constexpr Range kTally{0, 4};
+
   std::vector<Range> inputs;
   std::vector<Range> outputs;
   // For each node that can meet an index out of range, an int that its kernel then sets.
   Range faults;
   std::vector<std::string> fault_messages;
-  size_t bytes = 0;
+  size_t download_bytes = kTally.bytes;
+  size_t bytes = kTally.bytes;
 };
 
 struct Schedule {

@@ -118,6 +118,8 @@ absl::StatusOr<std::string> ScheduleBuilder::StorageMacro(const TensorInfo& info
 }
 
 void ScheduleBuilder::AddStep(std::vector<BlockId> tensors, std::vector<Launch> variants) {
+  std::erase_if(variants, [&](const Launch& variant) { return variant.loop_steps > device_.max_loop_steps; });
+  has_overlong_step_ |= variants.empty();
   schedule_.steps.push_back({description_, std::move(tensors), std::move(variants)});
   // A node's work is counted once, however many steps it takes.
   description_.flops = 0;
@@ -134,11 +136,11 @@ void ScheduleBuilder::LayOutPorts() {
     }
     return ranges[id] = {block.offset, block.bytes};
   };
-  for (BlockId id : inputs_) ports.inputs.push_back(append(id, true));
-  ports.bytes = Align(ports.bytes);
   ports.faults = {ports.bytes, faults_.size() * sizeof(cl_int)};
   for (BlockId id : faults_) append(id, false);
   for (BlockId id : outputs_) ports.outputs.push_back(append(id, true));
+  ports.download_bytes = ports.bytes;
+  for (BlockId id : inputs_) ports.inputs.push_back(append(id, true));
 }
 
 void ScheduleBuilder::LayOutArena(const CompileContext& context) {

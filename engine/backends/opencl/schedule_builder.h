@@ -64,12 +64,17 @@ class ScheduleBuilder {
   // The STORAGE macro for a kernel that computes on such a tensor. Refuses all but float32 and 8 bits per tensor.
   absl::StatusOr<std::string> StorageMacro(const TensorInfo& info) const;
 
+  // Leaves out the variants whose work-items would run for too long on this device.
   void AddStep(std::vector<BlockId> tensors, std::vector<Launch> variants);
   // For a kernel with a work-item for each of params.items.
   template <typename Params>
-  void AddFlatStep(const KernelSource& source, const Params& params, std::vector<BlockId> tensors) {
-    AddStep(std::move(tensors), FlatLaunches(device_, source.function, source, Bytes(params), params.items));
+  void AddFlatStep(const KernelSource& source, const Params& params, std::vector<BlockId> tensors,
+                   int64_t loop_steps = 0) {
+    AddStep(std::move(tensors),
+            FlatLaunches(device_, source.function, source, Bytes(params), params.items, loop_steps));
   }
+  // Whether a step was left with no variant.
+  bool has_overlong_step() const { return has_overlong_step_; }
 
   // Lays out the arena and the ports.
   absl::StatusOr<Schedule> Finish(const CompileContext& context) &&;
@@ -86,6 +91,7 @@ class ScheduleBuilder {
   const Node* node_ = nullptr;
   PlanStep description_;
   Schedule schedule_;
+  bool has_overlong_step_ = false;
   std::map<ValueId, BlockId> placed_;
   std::set<ValueId> concatenated_;
   std::vector<BlockId> inputs_;

@@ -14,8 +14,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Each variant's time is the least of this many runs.
-constexpr int kRunsPerTrial = 3;
+// Each variant's time is the least of this many runs, of which the first also learns the pace.
+constexpr int kRunsPerTrial = 4;
 // A variant must take at most this share of the best time to replace it, so that noise changes nothing.
 constexpr double kClearGain = 0.98;
 // Some drivers compile a kernel only when it is first launched.
@@ -124,6 +124,7 @@ class Tuner::Search {
 
 Tuner::Tuner(std::shared_ptr<Context> context, std::chrono::milliseconds hang_timeout)
     : context_(std::move(context)), trial_timeout_(std::max(hang_timeout, kLeastTrialTimeout)) {
+  const MutexLock lock(mutex_);
   Load();
 }
 
@@ -149,7 +150,7 @@ absl::Status Tuner::Choose(const std::vector<Step>& steps, Routine& routine, std
 }
 
 Tuner::Records Tuner::Recall(const std::vector<std::string>& keys) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Records known;
   for (const std::string& key : keys) {
     if (const auto found = records_.find(key); found != records_.end()) known.insert(*found);
@@ -158,7 +159,7 @@ Tuner::Records Tuner::Recall(const std::vector<std::string>& keys) {
 }
 
 void Tuner::Remember(const Records& records) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [key, record] : records) records_[key] = record;
   Load();
   std::string lines;
@@ -179,7 +180,7 @@ absl::Status Tuner::LaunchNewKernels(const Routine& routine) {
   std::set<std::string> names;
   std::vector<Call> calls;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Call& call : routine.calls) {
       const KernelSource& source = call.launch.source;
       const std::string name = absl::StrCat(source.file, source.function, source.macros, "/", call.launch.group_size);
@@ -188,7 +189,7 @@ absl::Status Tuner::LaunchNewKernels(const Routine& routine) {
   }
   if (calls.empty()) return absl::OkStatus();
   ARMATURE_RETURN_IF_ERROR(DeviceQueue(context_, trial_timeout_).Run(DryRun(routine, std::move(calls)), {}));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   launched_.merge(names);
   return absl::OkStatus();
 }

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "engine/backends/opencl/context.h"
 #include "engine/backends/opencl/routine.h"
 #include "engine/backends/opencl/schedule.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature::opencl {
 
@@ -38,14 +38,14 @@ class Tuner {
   Records Recall(const std::vector<std::string>& keys);
   void Remember(const Records& records);
   // Merges in what the disk cache holds, which another process may have added to.
-  void Load();
+  void Load() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status LaunchNewKernels(const Routine& routine);
 
   const std::shared_ptr<Context> context_;
   const std::chrono::milliseconds trial_timeout_;
-  std::mutex mutex_;
-  Records records_;
-  std::set<std::string> launched_;
+  Mutex mutex_;
+  Records records_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> launched_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature::opencl

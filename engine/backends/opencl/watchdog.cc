@@ -1,30 +1,30 @@
 #include "engine/backends/opencl/watchdog.h"
 
-#include <condition_variable>
-#include <mutex>
 #include <utility>
+
+#include "engine/tensor/mutex.h"
 
 namespace armature::opencl {
 
 struct Watchdog::Mailbox {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::function<absl::Status()> job;
-  std::optional<absl::Status> result;
-  bool closed = false;
+  Mutex mutex;
+  Condition changed;
+  std::function<absl::Status()> job ABSL_GUARDED_BY(mutex);
+  std::optional<absl::Status> result ABSL_GUARDED_BY(mutex);
+  bool closed ABSL_GUARDED_BY(mutex) = false;
 
   void Serve() {
-    std::unique_lock lock(mutex);
+    MutexLock lock(mutex);
     while (true) {
-      changed.wait(lock, [&] { return job || closed; });
+      while (!job && !closed) changed.Wait(mutex);
       if (!job) return;
       std::function<absl::Status()> taken = std::exchange(job, nullptr);
-      lock.unlock();
+      lock.Unlock();
       absl::Status status = taken();
       taken = nullptr;
-      lock.lock();
+      lock.Lock();
       result = std::move(status);
-      changed.notify_all();
+      changed.NotifyAll();
     }
   }
 };
@@ -33,18 +33,20 @@ Watchdog::Watchdog() : mailbox_(std::make_shared<Mailbox>()), thread_(&Mailbox::
 
 Watchdog::~Watchdog() {
   {
-    const std::lock_guard lock(mailbox_->mutex);
+    const MutexLock lock(mailbox_->mutex);
     mailbox_->closed = true;
   }
-  mailbox_->changed.notify_all();
+  mailbox_->changed.NotifyAll();
   if (thread_.joinable()) thread_.join();
 }
 
 std::optional<absl::Status> Watchdog::Run(std::function<absl::Status()> job, std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mailbox_->mutex);
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  const MutexLock lock(mailbox_->mutex);
   mailbox_->job = std::move(job);
-  mailbox_->changed.notify_all();
-  if (!mailbox_->changed.wait_for(lock, timeout, [&] { return mailbox_->result.has_value(); })) thread_.detach();
+  mailbox_->changed.NotifyAll();
+  while (!mailbox_->result && mailbox_->changed.WaitUntil(mailbox_->mutex, deadline)) continue;
+  if (!mailbox_->result) thread_.detach();
   return std::exchange(mailbox_->result, std::nullopt);
 }
 

@@ -80,6 +80,30 @@ TEST_F(Cache, AFolderThatCannotBeWrittenIsReportedOnce) {
   EXPECT_EQ(events_->counts["opencl_cache_unwritable"], 1);
 }
 
+TEST_F(Cache, TheLeastRecentlyUsedEntriesMakeRoom) {
+  const DiskCache cache(folder_, /*max_bytes=*/3500);
+  const auto name = [](const char* key) { return Digest(key) + ".program"; };
+  const auto write = [&](const char* key) { ASSERT_TRUE(test::IsOk(cache.Write(name(key), std::string(1000, 'x')))); };
+  const auto age = [&](const std::string& file, int hours) {
+    fs::last_write_time(folder_ / file, fs::file_time_type::clock::now() - std::chrono::hours(hours));
+  };
+  for (const char* key : {"a", "b", "c"}) write(key);
+  const std::string abandoned = "." + name("e") + ".123";
+  for (const std::string& file : {abandoned, std::string("notes.program")}) {
+    std::ofstream(folder_ / file) << std::string(5000, 'x');
+    age(file, 9);
+  }
+  age(name("a"), 3);
+  age(name("b"), 2);
+  age(name("c"), 1);
+  EXPECT_TRUE(cache.Read(name("a")));
+  write("d");
+  for (const char* key : {"a", "c", "d"}) EXPECT_TRUE(cache.Read(name(key))) << key;
+  EXPECT_FALSE(cache.Read(name("b")));
+  EXPECT_FALSE(fs::exists(folder_ / abandoned));
+  EXPECT_TRUE(fs::exists(folder_ / "notes.program"));
+}
+
 TEST_F(Cache, TuningTriesEveryVariantAndTheNextStartUsesItsChoice) {
   const std::vector<Launch> variants = ScheduleFor(sample_.graph, FirstDevice()).steps[0].variants;
   const std::string tuned = Compile(*Start(), sample_.graph, 1h)->steps()[0].kernel;

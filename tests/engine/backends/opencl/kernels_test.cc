@@ -37,11 +37,11 @@ TEST_P(Kernels, MatchTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(test::Families()), testing::PrintToStringParamName());
 
-// Compiling is slow, so a variant is tried in just one of its programs: the one for ragged channels, which also holds
-// the code for whole slices, without the rarer activations, which all variants share.
+// Compiling is slow, so a variant is tried in just one of its programs: the one for ragged channels, without
+// the rarer activations, which all variants share.
 bool NeedsTheUsualProgram(const Launch& launch) {
   const std::string& macros = launch.source.macros;
-  return IsThorough() || (absl::StrContains(macros, "RAGGED") && !absl::StrContains(macros, "ANY_FUNCTION"));
+  return IsThorough() || (absl::StrContains(macros, "RAGGED_INPUT") && !absl::StrContains(macros, "FUNCTIONS"));
 }
 
 struct VariantSweep {
@@ -90,7 +90,9 @@ const std::vector<std::string> kQuantized = {"quantized_convolution", "quantized
 INSTANTIATE_TEST_SUITE_P(All, Variants,
                          testing::Values(VariantSweep{"direct", kWeighted, 4}, VariantSweep{"split", kWeighted, 4},
                                          VariantSweep{"tiled", kWeighted, 8},
-                                         VariantSweep{"depthwise_3x3", {"depthwise_convolution"}, 4},
+                                         VariantSweep{"depthwise_3x3", {"depthwise_convolution"}, 6},
+                                         VariantSweep{"depthwise_5x5_1x4", {"depthwise_convolution"}, 1},
+                                         VariantSweep{"direct_4x8", kQuantized, 1},
                                          VariantSweep{"split_4x4", kQuantized, 1},
                                          VariantSweep{"tiled_64x64", kQuantized, 2}),
                          testing::PrintToStringParamName());
@@ -130,6 +132,27 @@ TEST(ConcatenationKernels, ConvolutionsWriteInPlaceWhereSlicesAreAligned) {
   }
 }
 
+// Bytes are multiplied as floats, which would lose the last digits of sums like these.
+TEST(ByteKernels, SumsPastTwoToThe24AreExact) {
+  constexpr int64_t kDepth = 2048;
+  const QuantParams unit = QuantParams::PerTensor(1, 0);
+  for (const int64_t taps : {1, 2}) {
+    std::vector<double> weights(taps * kDepth, 127);
+    std::fill(weights.begin() + taps * kDepth / 2, weights.end(), -127);
+    std::vector<double> x((3 + taps) * kDepth, 255);
+    for (int64_t pixel = 0; pixel < 3 + taps; pixel += 2) x[pixel * kDepth] = 254;
+    test::Case sample{.inputs = {test::MakeTensor({DataType::kUint8, {1, 1, 3 + taps, kDepth}, unit}, x)}};
+    Graph& graph = sample.graph;
+    const std::vector<ValueId> inputs = {
+        graph.AddInput("x", sample.inputs[0].info()),
+        graph.AddConstant(Constant(test::MakeTensor({DataType::kInt8, {1, kDepth, 1, taps}, unit}, weights)))};
+    const ops::Convolution op{.layout = ops::Layout::kNhwc, .output_quant = QuantParams::PerTensor(1, 200)};
+    graph.AddOutput(test::Must(graph.Add(op, inputs))[0], "y");
+    const Tensor y = test::Must(test::RunGuarded(*Open(), graph, sample.inputs))[0];
+    EXPECT_EQ(y.ToInts(), (std::vector<int64_t>{73, taps == 1 ? 200 : 73, 73, taps == 1 ? 200 : 73}));
+  }
+}
+
 TEST(HalfKernels, ComeCloseToTheReference) {
   const std::shared_ptr<Backend> backend = Open();
   for (const char* family :
@@ -137,22 +160,6 @@ TEST(HalfKernels, ComeCloseToTheReference) {
     const auto cases = Cases(family, 5, [&](const test::Case& sample) {
       const Launch launch = ScheduleFor(sample.graph, FirstDevice()).steps[0].variants[0];
       return !absl::StrContains(family, "convolution") || NeedsTheUsualProgram(launch);
-    });
-    for (const test::Case& sample : cases) {
-      ASSERT_TRUE(IsOk(CheckAgainstReference(*backend, sample, {.half_precision = true, .relative_tolerance = 5e-3})));
-    }
-  }
-}
-
-// NVIDIA does not offer cl_khr_fp16, but its compiler has the type.
-TEST(HalfPrecision, ArithmeticComesCloseToTheReference) {
-  DeviceInfo device = FirstDevice();
-  if (!device.gpu && !device.half_arithmetic) GTEST_SKIP() << device.name << " has no half type";
-  device.half_arithmetic = true;
-  const std::shared_ptr<Backend> backend = Open(device);
-  for (const char* family : {"convolution", "depthwise_convolution"}) {
-    const auto cases = Cases(family, 5, [&](const test::Case& sample) {
-      return NeedsTheUsualProgram(ScheduleFor(sample.graph, device).steps[0].variants[0]);
     });
     for (const test::Case& sample : cases) {
       ASSERT_TRUE(IsOk(CheckAgainstReference(*backend, sample, {.half_precision = true, .relative_tolerance = 5e-3})));

@@ -4,6 +4,8 @@
 #include <fstream>
 #include <future>
 
+#include "engine/backends/opencl/kernel_params.h"
+#include "engine/backends/opencl/pace.h"
 #include "engine/backends/reference/reference_backend.h"
 #include "tests/engine/backends/opencl/fixture.h"
 
@@ -14,11 +16,12 @@ using test::FailsWith;
 using test::IsOk;
 using test::Must;
 
-// A compiled SmallCase, with memory for its output.
+// A compiled case whose output is like its input, with memory for its output.
 class Job {
  public:
-  Job(const Backend& backend, int64_t elements)
-      : sample_(SmallCase(elements)), program_(Compile(backend, sample_.graph)), output_(Fresh()) {}
+  Job(const Backend& backend, int64_t elements) : Job(backend, SmallCase(elements)) {}
+  Job(const Backend& backend, test::Case sample)
+      : sample_(std::move(sample)), program_(Compile(backend, sample_.graph)), output_(Fresh()) {}
 
   absl::Status Run(Queue& queue, absl::Span<double> step_seconds = {}) {
     output_ = Fresh();
@@ -133,6 +136,31 @@ TEST_P(Transfers, AFailedCallEndsTheQueueButNotTheDevice) {
   EXPECT_TRUE(IsOk(job.RunAndCheck(*Must(backend->MakeQueue()))));
 }
 
+// relu(x) + x + x + x, so that steps follow the one that is killed.
+test::Case LongerCase(int64_t elements) {
+  test::Case sample{.inputs = {test::Random(1).Floats({elements})}};
+  const ValueId x = sample.graph.AddInput("x", sample.inputs[0].info());
+  ValueId value = Must(sample.graph.Add(ops::Activation::Relu(), {x}))[0];
+  for (int step = 0; step < 3; ++step) value = Must(sample.graph.Add(ops::Eltwise(), {value, x}))[0];
+  sample.graph.AddOutput(value, "y");
+  return sample;
+}
+
+TEST_P(Transfers, AJobThatIsKilledWithoutAWordIsNoAnswer) {
+  const std::shared_ptr<Backend> backend = OpenDevice();
+  Job job(*backend, LongerCase(4000));
+  for (const char* kind : {"skip", "cut"}) {
+    const std::unique_ptr<Queue> queue = Must(backend->MakeQueue());
+    // This leaves the right values in the device's memory, where they must not pass for new ones.
+    ASSERT_TRUE(IsOk(job.RunAndCheck(*queue)));
+    const Fault fault(kind);
+    const absl::Status status = job.Run(*queue);
+    EXPECT_TRUE(absl::IsUnavailable(status)) << kind;
+    EXPECT_TRUE(FailsWith(status, "work-groups never finished"));
+    EXPECT_TRUE(job.output_is_untouched());
+  }
+}
+
 TEST_P(Transfers, AHungRunIsGivenUpAndNeverWritesItsOutputs) {
   // The backend keeps its observer for as long as any run does.
   struct Witness : Observer {
@@ -165,6 +193,90 @@ TEST(Queue, TimesEachStep) {
   std::vector<double> seconds(2, -1);
   ASSERT_TRUE(IsOk(Job(*backend, 4000).Run(*Must(backend->MakeQueue()), absl::MakeSpan(seconds))));
   for (double step : seconds) EXPECT_GT(step, 0);
+}
+
+TEST(Queue, ADeviceWithoutTimestampsIsTimedAndTunedByTheWallClock) {
+  const Fault fault("unprofiled");
+  const std::shared_ptr<Backend> backend = Open();
+  Compile(*backend, SmallCase(4000).graph, std::chrono::hours(1));
+  Job job(*backend, 4000);
+  const std::unique_ptr<Queue> queue = Must(backend->MakeQueue());
+  for (int run = 0; run < 2; ++run) {
+    std::vector<double> seconds(2, -1);
+    ASSERT_TRUE(IsOk(job.Run(*queue, absl::MakeSpan(seconds))));
+    for (double step : seconds) EXPECT_GT(step, 0);
+  }
+  EXPECT_TRUE(IsOk(job.RunAndCheck(*queue)));
+}
+
+// In the shim's "slow" mode, work-groups are milliseconds.
+test::Case CaseOfGroups(const DeviceInfo& device, test::Case (*make)(int64_t), int groups) {
+  return make(4 * groups * static_cast<int64_t>(GroupSizes(device)[0]));
+}
+
+DeviceInfo SmallDevice() {
+  DeviceInfo device = FirstDevice();
+  device.compute_units = 2;
+  return device;
+}
+
+TEST(Queue, LongLaunchesAreCutAndShortOnesFlushedFromTheFirstRunOn) {
+  const Fault fault("slow");
+  const std::shared_ptr<Backend> backend = Open(SmallDevice());
+  const std::unique_ptr<Queue> queue = Must(backend->MakeQueue());
+  Job job(*backend, CaseOfGroups(SmallDevice(), LongerCase, 300));
+  for (int run = 0; run < 2; ++run) EXPECT_TRUE(IsOk(job.RunAndCheck(*queue))) << run;
+}
+
+TEST(Queue, ADeviceThatSlowsDownIsMeasuredAgain) {
+  const std::shared_ptr<Backend> backend = Open(SmallDevice());
+  Job job(*backend, CaseOfGroups(SmallDevice(), SmallCase, 300));
+  ASSERT_TRUE(IsOk(job.RunAndCheck(*Must(backend->MakeQueue()))));
+  const Fault fault("slow");
+  // Too sudden to be foreseen, so this run may be lost.
+  const absl::Status first = job.RunAndCheck(*Must(backend->MakeQueue()));
+  EXPECT_TRUE(first.ok() || absl::IsUnavailable(first)) << first;
+  EXPECT_TRUE(IsOk(job.RunAndCheck(*Must(backend->MakeQueue()))));
+}
+
+// The pieces in which a first run covers `groups`, on a device that takes `latency` and then `each` for a group.
+std::vector<size_t> Pieces(Rate& rate, size_t groups, double latency, double each) {
+  std::vector<size_t> pieces;
+  for (; groups > 0; groups -= pieces.back()) {
+    pieces.push_back(std::min(groups, rate.piece_groups()));
+    rate.Learn(pieces.back(), latency + each * static_cast<double>(pieces.back()));
+  }
+  return pieces;
+}
+
+TEST(Rate, AFastDeviceGetsWholeLaunchesAndASlowOneShortPieces) {
+  Rate fast(132);
+  EXPECT_EQ(Pieces(fast, 100'000, 2e-5, 1e-8).size(), 3);
+  EXPECT_GE(fast.piece_groups(), 100'000);
+
+  Rate slow(2);
+  for (size_t piece : Pieces(slow, 100'000, 3e-4, 1e-4)) EXPECT_LE(piece * 1e-4, kPieceSeconds);
+  EXPECT_GT(slow.piece_groups() * 1e-4, 0.9 * kPieceSeconds);
+}
+
+TEST(Rate, LatencyAloneDoesNotKeepPiecesSmall) {
+  Rate rate(2);
+  EXPECT_LT(Pieces(rate, 100'000, 2 * kPieceSeconds, 1e-8).size(), 40);
+}
+
+TEST(Queue, AWorkItemThatWouldLoopForTooLongIsSharedOutOrRefused) {
+  DeviceInfo device = FirstDevice();
+  device.max_loop_steps = std::min<int64_t>(device.max_loop_steps, 60'000);
+  const std::shared_ptr<Backend> backend = Open(device);
+  const auto check = [&](const ops::Op& op, int64_t length) {
+    test::Case sample{.inputs = {test::Random(1).Floats({4, length})}, .tolerance = {.relative = 1e-3}};
+    sample.inputs[0].values<float>().back() = 2;
+    sample.graph.AddOutput(Must(sample.graph.Add(op, {sample.graph.AddInput("x", sample.inputs[0].info())}))[0], "y");
+    return test::CheckAgainstReference(*backend, sample);
+  };
+  EXPECT_TRUE(IsOk(check(ops::Softmax{1}, 100'000)));
+  EXPECT_TRUE(IsOk(check(ops::ArgMinMax{.axis = 1}, 60'000)));
+  EXPECT_TRUE(FailsWith(check(ops::ArgMinMax{.axis = 1}, 100'000), "more than 60000 steps"));
 }
 
 TEST(Queue, APlanPastTheLargestBufferIsRefused) {
