@@ -1,41 +1,21 @@
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
 #include "engine/backends/cpu/cpu_backend.h"
-#include "engine/runtime/executor.h"
 #include "engine/tensor/status.h"
 #include "engine/tool/commands.h"
 #include "engine/tool/inputs.h"
+#include "engine/tool/runner.h"
 #include "engine/tool/setup.h"
 #include "formats/text_table.h"
 
 namespace armature::tool {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr size_t kMinRuns = 3;
 // Of the measuring time, spent before it so that caches and clock speeds settle.
 constexpr double kWarmUpShare = 0.1;
-
-double MillisecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-double Quantile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size()))];
-}
-
-struct ProfiledStep {
-  PlanStep step;
-  double ms = 0;
-
-  double gflops() const { return ms > 0 ? static_cast<double>(step.flops) / ms / 1e6 : 0; }
-};
 
 struct Measurement {
   std::string device;
@@ -46,61 +26,6 @@ struct Measurement {
   std::vector<double> run_ms;
   std::vector<ProfiledStep> steps;
   double peak_gflops = 0;  // Of all threads together; 0 if it was not measured.
-};
-
-// Runs one model on the same inputs again and again, into the same outputs.
-class Runner {
- public:
-  Runner(const Model& model, const Device& device, std::vector<TensorView> inputs, int threads)
-      : model_(model),
-        inputs_(std::move(inputs)),
-        outputs_(model.outputs().size()),
-        executor_(device),
-        pool_(threads) {}
-
-  // The time of each run.
-  absl::StatusOr<std::vector<double>> Time(double seconds, size_t min_runs) {
-    std::vector<double> times;
-    for (const auto begin = Clock::now(); times.size() < min_runs || MillisecondsSince(begin) < 1000 * seconds;) {
-      const auto start = Clock::now();
-      ARMATURE_RETURN_IF_ERROR(RunOnce(nullptr));
-      times.push_back(MillisecondsSince(start));
-    }
-    return times;
-  }
-
-  // The median time of each step.
-  absl::StatusOr<std::vector<ProfiledStep>> Profile(double seconds) {
-    std::vector<StepTime> last;
-    std::vector<std::vector<double>> times;
-    const auto begin = Clock::now();
-    for (size_t runs = 0; runs < kMinRuns || MillisecondsSince(begin) < 1000 * seconds; ++runs) {
-      last.clear();
-      ARMATURE_RETURN_IF_ERROR(RunOnce(&last));
-      times.resize(last.size());
-      for (size_t i = 0; i < last.size(); ++i) times[i].push_back(1000 * last[i].seconds);
-    }
-    std::vector<ProfiledStep> steps;
-    for (size_t i = 0; i < last.size(); ++i) steps.push_back({last[i].step, Quantile(times[i], 0.5)});
-    return steps;
-  }
-
- private:
-  absl::Status RunOnce(std::vector<StepTime>* profile) {
-    const auto allocate = [&](int index, const TensorInfo& info) -> absl::StatusOr<void*> {
-      if (outputs_[index].data() == nullptr || outputs_[index].info() != info) {
-        ARMATURE_ASSIGN_OR_RETURN(outputs_[index], Tensor::Allocate(info));
-      }
-      return outputs_[index].data();
-    };
-    return executor_.Run(model_, inputs_, allocate, {.pool = &pool_, .profile = profile});
-  }
-
-  const Model& model_;
-  const std::vector<TensorView> inputs_;
-  std::vector<Tensor> outputs_;
-  Executor executor_;
-  ThreadPool pool_;
 };
 
 absl::StatusOr<Measurement> Measure(const Options& options, const BenchOptions& bench) {

@@ -33,5 +33,7 @@ absl::Status Run(const Options& options, const std::filesystem::path& output_fol
 absl::Status Bench(const Options& options, const BenchOptions& bench);
 // Fails if a device's results are too far from the reference's.
 absl::Status Verify(const Options& options);
+// Describes the machine, and checks and times each device. Fails if one computes wrongly or not at all.
+absl::Status Doctor(const Options& options);
 
 }  // namespace armature::tool

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "engine/host/cores.h"
 #include "engine/tool/commands.h"
 #include "formats/text_table.h"
 
@@ -11,13 +12,18 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr double kMaxSeconds = 86400;
 
+void AddMachineFlags(CLI::App& command, Options& options) {
+  command.add_option("--threads", options.threads, "Compute threads (default: the CPU quota)")
+      ->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--cache-dir", options.cache_folder, "Where OpenCL programs and tuning results are kept");
+}
+
 CLI::App* AddCommand(CLI::App& app, const char* name, const char* description, Options& options) {
   CLI::App* command = app.add_subcommand(name, description);
   command->add_option("MODEL", options.model, "An .onnx or .tflite file")->required();
   command->add_option("--device", options.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "opencl", "reference"}));
-  command->add_option("--threads", options.threads, "Compute threads (default: the CPU quota)")
-      ->check(CLI::Range(1, kMaxThreads));
+  AddMachineFlags(*command, options);
   command->add_option("--shape", options.shapes, "The shape of an input, which is filled with made-up values")
       ->type_name("NAME=1,3,224,224");
   command->add_option("--input", options.inputs, "The values of an input")->type_name("NAME=FILE.npy");
@@ -25,7 +31,6 @@ CLI::App* AddCommand(CLI::App& app, const char* name, const char* description, O
   command->add_option("--tune", options.tune_seconds, "Time that an OpenCL device may spend trying kernel variants")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, kMaxSeconds));
-  command->add_option("--cache-dir", options.cache_folder, "Where OpenCL programs and tuning results are kept");
   command->add_flag("--verbose", options.verbose, "Log each step that is planned, and each fallback");
   return command;
 }
@@ -49,12 +54,17 @@ int Main(int argc, char** argv) {
   bench->add_flag("--json", bench_options.json, "Print one JSON object");
   bench->add_flag("--profile", bench_options.profile, "Also time each step");
   AddCommand(app, "verify", "Compare each device with the reference, node by node", options);
+  CLI::App* doctor = app.add_subcommand("doctor", "Describe this machine, and check and time each of its devices");
+  AddMachineFlags(*doctor, options);
   CLI11_PARSE(app, argc, argv);
+  // The pool's helpers leave one of the fastest cores to this thread. A driver's threads would inherit the choice.
+  if (HostCoreKinds().size() > 1 && options.device != "opencl" && !doctor->parsed()) PinToKind(HostCoreKinds().front());
 
-  const absl::Status status = inspect->parsed() ? Inspect(options, dot)
-                              : run->parsed()   ? Run(options, output_folder)
-                              : bench->parsed() ? Bench(options, bench_options)
-                                                : Verify(options);
+  const absl::Status status = inspect->parsed()  ? Inspect(options, dot)
+                              : run->parsed()    ? Run(options, output_folder)
+                              : bench->parsed()  ? Bench(options, bench_options)
+                              : doctor->parsed() ? Doctor(options)
+                                                 : Verify(options);
   if (status.ok()) return 0;
   std::fflush(stdout);
   std::fprintf(stderr, "armature-model: %s\n", formats::Printable(std::string(status.message())).c_str());

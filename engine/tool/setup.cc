@@ -31,15 +31,18 @@ absl::StatusOr<Model> LoadModel(const Options& options) {
                      {.half_precision = options.half, .observer = std::make_shared<StderrObserver>(options)});
 }
 
+absl::StatusOr<std::vector<Device>> OpenClDevices(const Options& options) {
+  return Device::OpenCl({.any_kind = true,
+                         .cache_folder = options.cache_folder,
+                         // Nobody is waiting behind this run, and whoever started it can end it.
+                         .hang_timeout = std::chrono::minutes(10),
+                         .observer = std::make_shared<StderrObserver>(options)});
+}
+
 absl::StatusOr<Device> OpenDevice(const std::string& name, const Options& options) {
   if (name == "reference") return Device::Reference();
   if (name != "opencl") return Device::Cpu();
-  const OpenClOptions opencl{.any_kind = true,
-                             .cache_folder = options.cache_folder,
-                             // Nobody is waiting behind this run, and whoever started it can end it.
-                             .hang_timeout = std::chrono::minutes(10),
-                             .observer = std::make_shared<StderrObserver>(options)};
-  ARMATURE_ASSIGN_OR_RETURN(const std::vector<Device> devices, Device::OpenCl(opencl));
+  ARMATURE_ASSIGN_OR_RETURN(const std::vector<Device> devices, OpenClDevices(options));
   return devices.front();
 }
 

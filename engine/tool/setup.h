@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/runtime/device.h"
@@ -13,6 +14,8 @@ namespace armature::tool {
 // The engine's messages go to standard error.
 absl::StatusOr<Model> LoadModel(const Options& options);
 
+// Of any kind, GPUs first.
+absl::StatusOr<std::vector<Device>> OpenClDevices(const Options& options);
 // "opencl" is the first GPU, or else the first OpenCL device of any kind.
 absl::StatusOr<Device> OpenDevice(const std::string& name, const Options& options);
 

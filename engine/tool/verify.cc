@@ -1,8 +1,6 @@
 // Runs the model's own graph on the reference, and each node by itself on each device with the reference's inputs, so
 // that an error shows at the node that makes it. Then the whole plan, with its rewrites, is held against the reference.
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "absl/strings/str_format.h"
 #include "engine/backends/reference/reference_backend.h"
@@ -12,53 +10,13 @@
 #include "engine/runtime/network_file.h"
 #include "engine/tensor/status.h"
 #include "engine/tool/commands.h"
+#include "engine/tool/difference.h"
 #include "engine/tool/inputs.h"
 #include "engine/tool/setup.h"
 #include "formats/text_table.h"
 
 namespace armature::tool {
 namespace {
-
-// As shares of a tensor's largest magnitude.
-constexpr double kFloat32Bound = 1e-3;
-constexpr double kFloat16Bound = 2e-2;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-struct Difference {
-  std::string text;
-  bool in_bounds = true;
-};
-
-double RelativeError(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double error = 0;
-  double magnitude = std::numeric_limits<float>::min();
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::isfinite(expected[i]) && std::isfinite(actual[i])) {
-      magnitude = std::max<double>(magnitude, std::fabs(expected[i]));
-      error = std::max(error, std::fabs(double{actual[i]} - expected[i]));
-    } else if (actual[i] != expected[i] && !(std::isnan(actual[i]) && std::isnan(expected[i]))) {
-      return kInfinity;
-    }
-  }
-  return error / magnitude;
-}
-
-Difference Compare(const Tensor& actual, const Tensor& expected, bool half) {
-  if (actual.shape() != expected.shape()) {
-    return {absl::StrCat(ToString(actual.shape()), " for ", ToString(expected.shape())), false};
-  }
-  if (IsFloat(expected.type())) {
-    const double error = RelativeError(actual.ToFloats(), expected.ToFloats());
-    return {absl::StrFormat("%.1e", error), error <= (half ? kFloat16Bound : kFloat32Bound)};
-  }
-  const std::vector<int64_t> got = actual.ToInts();
-  const std::vector<int64_t> wanted = expected.ToInts();
-  uint64_t most = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    most = std::max(most, static_cast<uint64_t>(std::max(got[i], wanted[i])) - std::min(got[i], wanted[i]));
-  }
-  return {most == 0 ? "exact" : absl::StrCat("off by ", most), most <= (expected.info().quantized() ? 1 : 0)};
-}
 
 class Verifier {
  public:
@@ -155,8 +113,8 @@ class Verifier {
       ARMATURE_ASSIGN_OR_RETURN(const std::vector<Tensor> actual,
                                 executor.Run(model, ViewsOf(inputs), {.pool = &pool_}));
       for (size_t i = 0; i < actual.size(); ++i) {
-        auto [text, in_bounds] =
-            Compare(actual[i], expected[i], options_.half || expected[i].type() == DataType::kFloat16);
+        const bool half = options_.half || expected[i].type() == DataType::kFloat16;
+        auto [text, in_bounds] = Compare(actual[i], expected[i], half ? kFloat16Bound : kFloat32Bound);
         // Over many nodes, a rounding that falls the other way may change an index or grow past any fixed bound.
         const bool is_judged = !is_whole || (IsFloat(expected[i].type()) && !rounds_coarsely_);
         if (!in_bounds) text += is_judged ? " WRONG" : " (not judged)";

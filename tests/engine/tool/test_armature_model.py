@@ -124,3 +124,30 @@ def test_exported_models_can_be_batched_and_need_no_transposition(name):
     text = " ".join(output_of(TOOL, "inspect", EXPORTED / f"{name}.onnx").split())
     assert "batching safe" in text
     assert " Permute " not in text
+
+
+def doctor(**environment):
+    done = subprocess.run([TOOL, "doctor", "--threads=2"], capture_output=True, text=True, env=os.environ | environment)
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in done.stdout.splitlines()]
+    assert all(len(row) == 2 for row in rows), done.stdout
+    return done.returncode, dict(rows)
+
+
+def test_doctor_describes_the_machine_and_says_why_there_is_no_gpu(tmp_path):
+    status, found = doctor(OCL_ICD_VENDORS=str(tmp_path), ARMATURE_ISA="portable")
+    assert status == 0
+    assert {"cores", "instruction sets", "memory limit", "temperature", "throttling"} <= found.keys()
+    assert ".icd" in found["OpenCL"]
+    assert "float32 right" in found["cpu (portable), 2 threads"] and "int8 right" in found["cpu (portable), 2 threads"]
+
+
+def test_doctor_checks_an_opencl_device_and_fails_a_broken_one(tmp_path):
+    def opencl_row(found):
+        return next(finding for item, finding in found.items() if item.startswith("opencl:0"))
+
+    status, found = doctor()
+    assert (status, opencl_row(found).count("right")) == (0, 3)
+    (tmp_path / "fault").write_text("fail")
+    faults = BUILD / "tests/engine/backends/opencl/faults/libopencl_faults.so"
+    status, found = doctor(LD_PRELOAD=str(faults), ARMATURE_OPENCL_FAULT_FILE=str(tmp_path / "fault"))
+    assert (status, opencl_row(found).count("FAILED")) == (1, 3)
