@@ -1,5 +1,7 @@
 """The CPU and an OpenCL device together, with faults injected between the server and the OpenCL library."""
 
+import shutil
+
 import pytest
 from processes import BUILD, wait_for
 from system import clients
@@ -33,6 +35,7 @@ def checked_step(server):
 def models(folder):
     install(folder, "net", clients.convolutions(4, 32))
     install(folder, "on_cpu", clients.convolutions(4, 32), "instance_group { kind: KIND_CPU }")
+    return folder
 
 
 def test_both_devices_work_under_load(models, serve, cache):
@@ -63,3 +66,25 @@ def test_a_failing_device_costs_no_request(models, serve, cache, tmp_path, fault
         on_gpu = batches(server, GPU)
         wait_for(lambda: server.metric("armature_device_up", device=GPU) == 1 and batches(server, GPU) > on_gpu + 4)
     assert server.metric("nv_inference_request_failure") == 0
+
+
+def test_a_gpu_that_appears_after_the_start_is_found(models, serve, cache, tmp_path_factory):
+    vendors = tmp_path_factory.mktemp("vendors")
+    install(models, "on_gpu", clients.convolutions(4, 32), "instance_group { kind: KIND_GPU }")
+    environment = {
+        "LD_PRELOAD": str(BUILD / "tests/system/pretend_gpu/libpretend_gpu.so"),
+        "OCL_ICD_VENDORS": str(vendors),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+    server = serve("--devices=auto", cache, environment=environment)
+    assert ".icd" in server.events("no_gpu")[0]["message"]
+    shutil.copy("/etc/OpenCL/vendors/pocl.icd", vendors)
+    with connect(server) as client:
+        expected = infer(client, "on_cpu", PICTURES[0])
+
+        def served_by_the_gpu():
+            answer = infer(client, "on_gpu", PICTURES[0])
+            return batches(server, GPU, "on_gpu") > 1 and [answer]
+
+        clients.assert_close(wait_for(served_by_the_gpu)[0], expected)
+    assert [event["device"] for event in server.events("device_found")] == ["cpu", GPU]
