@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
@@ -47,7 +48,9 @@ class ErrorTrap : public jpeg_error_mgr {
   // libjpeg only warns of a cut-off or corrupt file, and fills the rest with grey.
   static void FailIfPixelsAreLost(j_common_ptr codec, int level) {
     const int code = codec->err->msg_code;
-    const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL;
+    // With an unknown Adobe transform it assumes the usual one, as viewers do.
+    const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL ||
+                          code == JWRN_ADOBE_XFORM;
     if (level < 0 && !harmless) Fail(codec);
   }
 
@@ -61,12 +64,31 @@ void LimitScans(j_common_ptr codec) {
   }
 }
 
-std::string FindExif(const jpeg_decompress_struct& decoder) {
-  for (jpeg_saved_marker_ptr marker = decoder.marker_list; marker; marker = marker->next) {
-    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with(kExifPrefix)) return std::string(data.substr(kExifPrefix.size()));
+// Notes the first EXIF block in the string_view at client_data. Having libjpeg save the markers would take memory, and
+// time that is quadratic, for a file that is full of them.
+boolean NoteExif(j_decompress_ptr decoder) {
+  jpeg_source_mgr& source = *decoder->src;
+  if (source.bytes_in_buffer < 2) ERREXIT(decoder, JERR_INPUT_EOF);
+  const size_t length = std::max(source.next_input_byte[0] << 8 | source.next_input_byte[1], 2);
+  if (source.bytes_in_buffer < length) ERREXIT(decoder, JERR_INPUT_EOF);
+  const std::string_view data(reinterpret_cast<const char*>(source.next_input_byte) + 2, length - 2);
+  auto& exif = *static_cast<std::string_view*>(decoder->client_data);
+  if (exif.empty() && data.starts_with(kExifPrefix)) exif = data.substr(kExifPrefix.size());
+  source.next_input_byte += length;
+  source.bytes_in_buffer -= length;
+  return TRUE;
+}
+
+// libjpeg holds a few rows of blocks or, for a file in several scans, all of them.
+size_t WorkingBytes(jpeg_decompress_struct& decoder) {
+  constexpr size_t kSpareRows = 8;
+  const bool whole = jpeg_has_multiple_scans(&decoder);
+  size_t blocks = 0;
+  for (int i = 0; i < decoder.num_components; ++i) {
+    const jpeg_component_info& component = decoder.comp_info[i];
+    blocks += (component.width_in_blocks + MAX_SAMP_FACTOR) * ((whole ? component.height_in_blocks : 0) + kSpareRows);
   }
-  return "";
+  return blocks * sizeof(JBLOCK);
 }
 
 // In place. CMYK files follow Photoshop, which stores 255 for no ink.
@@ -81,26 +103,29 @@ void CmykToRgb(std::vector<uint8_t>& pixels) {
 
 }  // namespace
 
-absl::StatusOr<StoredPicture> DecodeJpeg(std::string_view file, int64_t max_pixels) {
+absl::StatusOr<StoredPicture> DecodeJpeg(std::string_view file, AdmitStored admit) {
   constexpr char kDamaged[] = "damaged JPEG picture";
   ErrorTrap trap;
   jpeg_progress_mgr progress{.progress_monitor = LimitScans};
-  jpeg_decompress_struct decoder{.err = &trap};
+  std::string_view exif;
+  jpeg_decompress_struct decoder{.err = &trap, .client_data = &exif};
   const absl::Cleanup destroy = [&] { jpeg_destroy_decompress(&decoder); };
   absl::Status status = trap.Try(kDamaged, [&] {
     jpeg_create_decompress(&decoder);
     decoder.progress = &progress;
     jpeg_mem_src(&decoder, reinterpret_cast<const uint8_t*>(file.data()), file.size());
-    jpeg_save_markers(&decoder, kExifMarker, 0xffff);
+    jpeg_set_marker_processor(&decoder, kExifMarker, NoteExif);
     jpeg_read_header(&decoder, TRUE);
   });
-  if (status.ok()) status = CheckPixelCount(decoder.image_width, decoder.image_height, max_pixels);
   if (!status.ok()) return status;
 
   const bool cmyk = decoder.out_color_space == JCS_CMYK;
   if (!cmyk) decoder.out_color_space = JCS_RGB;
   const size_t row_bytes = size_t{decoder.image_width} * (cmyk ? 4 : Picture::kChannels);
-  std::vector<uint8_t> pixels(row_bytes * decoder.image_height);
+  const StoredSize size{decoder.image_width, decoder.image_height, row_bytes * decoder.image_height,
+                        WorkingBytes(decoder), exif};
+  if (status = admit(size); !status.ok()) return status;
+  std::vector<uint8_t> pixels(size.pixel_bytes);
   status = trap.Try(kDamaged, [&] {
     jpeg_start_decompress(&decoder);
     while (decoder.output_scanline < decoder.output_height) {
@@ -112,7 +137,7 @@ absl::StatusOr<StoredPicture> DecodeJpeg(std::string_view file, int64_t max_pixe
   if (cmyk) CmykToRgb(pixels);
   return StoredPicture{
       {static_cast<int>(decoder.image_width), static_cast<int>(decoder.image_height), std::move(pixels)},
-      FindExif(decoder)};
+      std::string(*size.exif)};
 }
 
 absl::StatusOr<std::string> EncodeJpeg(const Picture& picture) {

@@ -50,20 +50,27 @@ Picture TurnUpright(Picture stored, uint32_t orientation) {
   return shown;
 }
 
-}  // namespace
-
-absl::Status CheckPixelCount(uint32_t width, uint32_t height, int64_t max_pixels) {
-  if (uint64_t{width} * height <= static_cast<uint64_t>(max_pixels)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the picture is ", width, "x", height, "; the limit is ", max_pixels, " pixels"));
+absl::Status Admit(const StoredSize& size, int64_t max_pixels, const AdmitPicture& admit) {
+  const uint64_t pixels = uint64_t{size.width} * size.height;
+  if (pixels > static_cast<uint64_t>(max_pixels)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the picture is ", size.width, "x", size.height, "; the limit is ", max_pixels, " pixels"));
+  }
+  if (!admit) return absl::OkStatus();
+  const size_t turned_bytes = size.exif && Orientation(*size.exif) == kUpright ? 0 : pixels * Picture::kChannels;
+  return admit({static_cast<int>(size.width), static_cast<int>(size.height),
+                size.pixel_bytes + std::max(size.working_bytes, turned_bytes)});
 }
+
+}  // namespace
 
 bool IsPicture(std::string_view file) { return file.starts_with(kJpegMagic) || file.starts_with(kPngMagic); }
 
-absl::StatusOr<Picture> DecodePicture(std::string_view file, int64_t max_pixels) {
+absl::StatusOr<Picture> DecodePicture(std::string_view file, int64_t max_pixels, const AdmitPicture& admit) {
   if (!IsPicture(file)) return absl::InvalidArgumentError("not a JPEG or PNG picture");
+  const auto check = [&](const StoredSize& size) { return Admit(size, max_pixels, admit); };
   absl::StatusOr<StoredPicture> stored =
-      file.starts_with(kJpegMagic) ? DecodeJpeg(file, max_pixels) : DecodePng(file, max_pixels);
+      file.starts_with(kJpegMagic) ? DecodeJpeg(file, check) : DecodePng(file, check);
   if (!stored.ok()) return stored.status();
   return TurnUpright(std::move(stored->picture), Orientation(stored->exif));
 }

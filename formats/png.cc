@@ -13,6 +13,8 @@ using Context = std::unique_ptr<spng_ctx, decltype(&spng_ctx_free)>;
 
 // Compressed text and colour profiles can expand without bound.
 constexpr size_t kMaxMetadataBytes = 16 << 20;
+// The decoder keeps three rows, of up to four 16-bit channels.
+constexpr size_t kRowBytesPerPixel = 24;
 
 absl::Status Damaged(int error) {
   return absl::InvalidArgumentError(absl::StrCat("damaged PNG picture: ", spng_strerror(error)));
@@ -32,15 +34,19 @@ void LayOverWhite(std::vector<uint8_t>& pixels) {
 
 }  // namespace
 
-absl::StatusOr<StoredPicture> DecodePng(std::string_view file, int64_t max_pixels) {
+absl::StatusOr<StoredPicture> DecodePng(std::string_view file, AdmitStored admit) {
   const Context context(spng_ctx_new(0), spng_ctx_free);
   spng_set_chunk_limits(context.get(), kMaxMetadataBytes, kMaxMetadataBytes);
   spng_set_png_buffer(context.get(), file.data(), file.size());
   spng_ihdr header;
   if (const int error = spng_get_ihdr(context.get(), &header)) return Damaged(error);
-  if (absl::Status status = CheckPixelCount(header.width, header.height, max_pixels); !status.ok()) return status;
+  const StoredSize size{.width = header.width,
+                        .height = header.height,
+                        .pixel_bytes = size_t{4} * header.width * header.height,
+                        .working_bytes = kRowBytesPerPixel * header.width + file.size()};
+  if (absl::Status status = admit(size); !status.ok()) return status;
 
-  std::vector<uint8_t> pixels(size_t{4} * header.width * header.height);
+  std::vector<uint8_t> pixels(size.pixel_bytes);
   if (const int error =
           spng_decode_image(context.get(), pixels.data(), pixels.size(), SPNG_FMT_RGBA8, SPNG_DECODE_TRNS)) {
     return Damaged(error);

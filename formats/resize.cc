@@ -19,6 +19,7 @@ Window TriangleWindow(int target, int source_size, int target_size) {
   const double centre = (target + 0.5) * scale;
   Window window{.first = static_cast<int>(std::max(0.0, std::round(centre - radius)))};
   const int end = static_cast<int>(std::min<double>(source_size, std::round(centre + radius)));
+  window.weights.reserve(std::max(end - window.first, 0));
   float total = 0;
   for (int source = window.first; source < end; ++source) {
     total += window.weights.emplace_back(std::max(0.0, 1 - std::abs(source + 0.5 - centre) / radius));
@@ -54,6 +55,20 @@ Picture Resize(const Picture& picture, int width, int height) {
   // Widening a tall, thin picture before making it shorter could take gigabytes.
   if (width > picture.width && height < picture.height) return resize(resize(picture, picture.width), width);
   return resize(picture, width);
+}
+
+size_t BytesToResize(int from_width, int from_height, int width, int height) {
+  constexpr size_t kBytesPerWindow = 96;
+  const auto upright = [&](size_t across, size_t down) {
+    // The picture between two passes, and with a narrow one the same again.
+    const size_t between =
+        width > across && height < down ? across * (down + height) + size_t{1} * width * height : down * width;
+    return Picture::kChannels * between;
+  };
+  // Every source pixel of a row has a weight in two windows.
+  return std::max(upright(from_width, from_height), upright(from_height, from_width)) +
+         size_t{Picture::kChannels} * width * height + 2 * sizeof(float) * std::max(from_width, from_height) +
+         kBytesPerWindow * std::max(width, height);
 }
 
 }  // namespace armature::formats

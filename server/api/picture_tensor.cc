@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "engine/tensor/float16.h"
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/status.h"
 #include "formats/picture.h"
 
@@ -15,8 +16,49 @@ namespace {
 
 using formats::Picture;
 
-// The decoded picture, a turned or cropped copy, and a progressive JPEG's coefficients.
-constexpr int64_t kDecodingBytesPerPixel = 12;
+// Decoders share the budget. One that finds no room waits for those at work, which are sure to end, and later ones wait
+// behind it.
+class DecodingTurn {
+ public:
+  explicit DecodingTurn(MemoryBudget& budget) : budget_(budget), memory_(budget) {}
+  DecodingTurn(const DecodingTurn&) = delete;
+  DecodingTurn& operator=(const DecodingTurn&) = delete;
+  ~DecodingTurn() {
+    if (!at_work_) return;
+    memory_.Set(0);
+    const MutexLock lock(mutex);
+    --decoders;
+    ended.NotifyOne();
+  }
+
+  // Takes `passing` bytes for as long as the turn lasts, and `lasting` more for `owner`.
+  absl::Status Await(size_t passing, size_t lasting, Reservation& owner) {
+    const size_t bytes = passing + lasting;
+    if (bytes > budget_.limit()) return memory_.Resize(bytes);
+    const MutexLock first_in_line(line);
+    const MutexLock lock(mutex);
+    // Waiting comes before having the budget drop plans and arenas.
+    while (decoders > 0 && bytes > budget_.available()) ended.Wait(mutex);
+    absl::Status status;
+    while (!(status = memory_.ResizeOrRetry(bytes)).ok() && decoders > 0) ended.Wait(mutex);
+    if (!status.ok()) return status;
+    at_work_ = true;
+    ++decoders;
+    owner.Set(owner.bytes() + lasting);
+    memory_.Set(passing);
+    return status;
+  }
+
+ private:
+  static inline Mutex line;
+  static inline Mutex mutex;
+  static inline Condition ended;
+  static inline int decoders ABSL_GUARDED_BY(mutex) = 0;
+
+  const MemoryBudget& budget_;
+  Reservation memory_;
+  bool at_work_ = false;
+};
 
 int Rounded(double length) { return std::max(1, static_cast<int>(std::lround(length))); }
 
@@ -49,6 +91,15 @@ Picture Fit(Picture picture, const PictureSpec& spec) {
     picture = std::move(middle);
   }
   return formats::Resize(picture, spec.width, spec.height);
+}
+
+// The most memory that Fit takes besides the picture.
+size_t BytesToFit(const formats::PictureSize& size, const PictureSpec& spec) {
+  if (spec.width == kDynamic) return 0;
+  const size_t canvas = Picture::kChannels * spec.width * spec.height;
+  const size_t middle =
+      spec.resize == inference::ModelPicture::CROP ? size_t{Picture::kChannels} * size.width * size.height : 0;
+  return canvas + std::max(middle, formats::BytesToResize(size.width, size.height, spec.width, spec.height));
 }
 
 // As JPEG and Pillow weigh the channels.
@@ -96,15 +147,21 @@ void Store(const Picture& picture, const PictureSpec& spec, std::byte* row) {
 }  // namespace
 
 absl::StatusOr<Tensor> DecodePictures(absl::Span<const std::string_view> files, const PictureSpec& spec,
-                                      int64_t max_pixels, const MemoryBudget& budget, Reservation& memory) {
+                                      int64_t max_pixels, MemoryBudget& budget, Reservation& memory) {
   Tensor tensor;
   for (size_t i = 0; i < files.size(); ++i) {
-    const int64_t limit = std::min<uint64_t>(max_pixels, budget.available() / kDecodingBytesPerPixel);
-    ARMATURE_ASSIGN_OR_RETURN(Picture picture, formats::DecodePicture(files[i], limit));
+    DecodingTurn turn(budget);
+    const auto admit = [&](const formats::PictureSize& size) {
+      const size_t pixels = spec.width == kDynamic ? int64_t{size.width} * size.height : spec.width * spec.height;
+      const size_t tensor_bytes = i == 0 ? files.size() * pixels * spec.channels * SizeOf(spec.type) : 0;
+      const absl::Status status = turn.Await(size.decoding_bytes + BytesToFit(size, spec), tensor_bytes, memory);
+      return status.ok() ? status
+                         : Within(absl::StrCat("decoding a picture of ", size.width, "x", size.height), status);
+    };
+    ARMATURE_ASSIGN_OR_RETURN(Picture picture, formats::DecodePicture(files[i], max_pixels, admit));
     picture = Fit(std::move(picture), spec);
     const TensorInfo info{spec.type, spec.ShapeFor(files.size(), picture.height, picture.width)};
     if (i == 0) {
-      ARMATURE_RETURN_IF_ERROR(memory.Grow(info.bytes()));
       ARMATURE_ASSIGN_OR_RETURN(tensor, Tensor::Allocate(info));
     } else if (info.shape != tensor.shape()) {
       return Invalid("the pictures differ in size; send one a request, or give the config a width and height");

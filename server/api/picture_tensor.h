@@ -13,8 +13,9 @@
 namespace armature::server {
 
 // One row for each of `files`, of which there is at least one. A picture with more than `max_pixels`, or too many to
-// decode within `budget`, is refused unread. `memory` grows by the size of the tensor.
+// decode within `budget` even after those that others are decoding, is refused unread. `memory` grows by the size of
+// the tensor.
 absl::StatusOr<Tensor> DecodePictures(absl::Span<const std::string_view> files, const PictureSpec& spec,
-                                      int64_t max_pixels, const MemoryBudget& budget, Reservation& memory);
+                                      int64_t max_pixels, MemoryBudget& budget, Reservation& memory);
 
 }  // namespace armature::server

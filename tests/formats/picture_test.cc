@@ -70,6 +70,29 @@ std::string BigEndianExif(char orientation) {
   return "MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0"s + orientation + std::string(6, '\0');
 }
 
+TEST(Picture, AnUnknownAdobeTransformIsTheUsualOne) {
+  const std::string file = *EncodeJpeg(Gradient(16, 16));
+  // In place of the JFIF block, which would settle the matter.
+  constexpr size_t kEndOfJfif = 20;
+  const std::string odd = file.substr(0, 2) +
+                          "\xff\xee\0\x0e"
+                          "Adobe\0\x64\0\0\0\0\x07"s +
+                          file.substr(kEndOfJfif);
+  const absl::StatusOr<Picture> picture = DecodePicture(odd);
+  ASSERT_TRUE(picture.ok()) << picture.status();
+  EXPECT_EQ(*picture, *DecodePicture(file));
+}
+
+TEST(Picture, TheCallerMayRefuseItByItsSize) {
+  for (const std::string& file : {*EncodePng(Gradient(70, 50)), *EncodeJpeg(Gradient(70, 50))}) {
+    PictureSize told;
+    const auto refuse = [&](const PictureSize& size) { return told = size, absl::UnavailableError("later"); };
+    EXPECT_EQ(DecodePicture(file, kDefaultMaxPixels, refuse).status(), absl::UnavailableError("later"));
+    EXPECT_EQ(std::pair(told.width, told.height), std::pair(70, 50));
+    EXPECT_GE(told.decoding_bytes, Gradient(70, 50).rgb.size());
+  }
+}
+
 TEST(Picture, PngKeepsEveryPixel) { EXPECT_EQ(*DecodePicture(*EncodePng(Gradient(7, 5))), Gradient(7, 5)); }
 
 TEST(Picture, JpegKeepsThePictureClosely) {
