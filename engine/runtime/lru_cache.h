@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "engine/tensor/mutex.h"
 
 namespace armature {
 
@@ -19,7 +20,7 @@ class LruCache {
   explicit LruCache(size_t capacity) : capacity_(capacity) {}
 
   std::optional<T> Find(std::string_view key) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = std::ranges::find(entries_, key, &Entry::first);
     if (found == entries_.end()) return std::nullopt;
     entries_.splice(entries_.begin(), entries_, found);
@@ -29,16 +30,23 @@ class LruCache {
   // Replaces an entry with the same key.
   void Insert(std::string_view key, T value) {
     std::list<Entry> dropped;  // Destroyed once the lock is released.
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = std::ranges::find(entries_, key, &Entry::first);
     if (found != entries_.end()) dropped.splice(dropped.end(), entries_, found);
     entries_.emplace_front(key, std::move(value));
     if (entries_.size() > capacity_) dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
   }
 
+  // Forgets all but the `keep` most recent entries.
+  void Shrink(size_t keep) {
+    std::list<Entry> dropped;
+    const MutexLock lock(mutex_);
+    while (entries_.size() > keep) dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
+  }
+
   template <typename Visitor>
   void ForEach(Visitor visit) const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Entry& entry : entries_) visit(entry.second);
   }
 
@@ -46,8 +54,8 @@ class LruCache {
   using Entry = std::pair<std::string, T>;
 
   const size_t capacity_;
-  mutable std::mutex mutex_;
-  std::list<Entry> entries_;
+  mutable Mutex mutex_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature

@@ -60,7 +60,7 @@ absl::Status Model::State::Named(const absl::Status& status) const {
 }
 
 Planner& Model::State::PlannerFor(const Device& device) {
-  const std::lock_guard lock(planners_mutex_);
+  const MutexLock lock(planners_mutex_);
   for (Planner& planner : planners_) {
     if (planner.device().backends() == device.backends()) return planner;
   }
@@ -80,9 +80,14 @@ void Model::State::ForEachPlan(const Device& device, absl::Span<const TensorView
 size_t Model::State::memory_bytes() const {
   size_t bytes = weights_.bytes();
   for (const Network::Weight& weight : network.weights) bytes += weight.constant.resident_bytes();
-  const std::lock_guard lock(planners_mutex_);
+  const MutexLock lock(planners_mutex_);
   for (const Planner& planner : planners_) bytes += planner.memory_bytes();
   return bytes;
+}
+
+void Model::State::ReleasePlans(size_t keep) {
+  const MutexLock lock(planners_mutex_);
+  for (Planner& planner : planners_) planner.Release(keep);
 }
 
 absl::StatusOr<Model> Model::Load(const std::filesystem::path& file, ModelOptions options) {
@@ -153,5 +158,7 @@ bool Model::IsPrepared(const Device& device, absl::Span<const TensorView> inputs
 }
 
 size_t Model::memory_bytes() const { return state_->memory_bytes(); }
+
+void Model::ReleasePlans(int keep) const { state_->ReleasePlans(std::max(keep, 0)); }
 
 }  // namespace armature

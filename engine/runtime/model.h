@@ -21,7 +21,8 @@ class Graph;
 struct ModelOptions {
   // How errors name the model. Empty takes the file's name.
   std::string name;
-  // Lets devices store and compute in float16 where they can: faster, and less exact.
+  // Lets devices store and compute in float16 where they can: faster, and less exact. A device that cannot tells the
+  // observer.
   bool half_precision = false;
   // Plans kept for each device. The one used longest ago goes first.
   int max_cached_plans = 32;
@@ -76,6 +77,9 @@ class Model {
 
   // Weights, packed weights and plans, on every device. Arenas belong to executors.
   size_t memory_bytes() const;
+  // Frees the cached plans of each device but the `keep` that were used last. Runs under way are not disturbed, and
+  // later ones plan again.
+  void ReleasePlans(int keep = 0) const;
 
  private:
   friend class Executor;

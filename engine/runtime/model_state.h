@@ -2,7 +2,6 @@
 #pragma once
 
 #include <list>
-#include <mutex>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +11,7 @@
 #include "engine/runtime/model.h"
 #include "engine/runtime/planner.h"
 #include "engine/runtime/row_independence.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature {
 
@@ -29,6 +29,7 @@ class Model::State {
   void ForEachPlan(const Device& device, absl::Span<const TensorView> views, int threads,
                    absl::FunctionRef<void(absl::Span<const TensorView>)> visit);
   size_t memory_bytes() const;
+  void ReleasePlans(size_t keep);
 
   const Network network;
   const ModelOptions options;
@@ -39,8 +40,8 @@ class Model::State {
 
  private:
   WeightCache weights_;
-  mutable std::mutex planners_mutex_;
-  std::list<Planner> planners_;
+  mutable Mutex planners_mutex_;
+  std::list<Planner> planners_ ABSL_GUARDED_BY(planners_mutex_);
 };
 
 }  // namespace armature

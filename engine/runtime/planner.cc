@@ -29,7 +29,13 @@ Planner::Planner(const Network& network, const ModelOptions& options, WeightCach
       device_(std::move(device)),
       is_parameter_(FindParameterInputs(network)),
       first_stages_(std::max(options.max_cached_plans, 1)),
-      later_stages_(std::max(options.max_cached_plans, 1)) {}
+      later_stages_(std::max(options.max_cached_plans, 1)) {
+  if (!options.half_precision || device_.has_half_precision() || options.observer == nullptr) return;
+  options.observer->Report(
+      Severity::kWarning, "half_precision_ignored",
+      absl::StrCat("model \"", options.name, "\": half precision has no effect on ", device_.name(), " (",
+                   device_.description(), "), which has no float16 arithmetic"));
+}
 
 std::shared_ptr<const Stage> Planner::FindFirstStage(absl::Span<const TensorView> inputs, std::string& key) {
   key.clear();
@@ -47,12 +53,14 @@ Planner::StageOrError Planner::FirstStage(absl::Span<const TensorView> inputs, c
   const bool tunes = options.tuning_budget.count() > 0;
   if (auto cached = FindFirstStage(inputs, key); cached != nullptr && !tunes) return cached;
   // Tuning takes long, and must not hold up requests with new shapes.
-  std::unique_lock lock(first_stage_mutex_, std::defer_lock);
-  if (!tunes) {
-    lock.lock();
-    if (auto cached = first_stages_.Find(key)) return *cached;
-  }
+  if (tunes) return BuildFirstStage(inputs, options, key);
+  const MutexLock lock(first_stage_mutex_);
+  if (auto cached = first_stages_.Find(key)) return *cached;
+  return BuildFirstStage(inputs, options, key);
+}
 
+Planner::StageOrError Planner::BuildFirstStage(absl::Span<const TensorView> inputs, const PrepareOptions& options,
+                                               const std::string& key) {
   std::vector<Shape> shapes;
   for (const TensorView& input : inputs) shapes.emplace_back(input.shape.begin(), input.shape.end());
   ARMATURE_ASSIGN_OR_RETURN(const Remainder whole, WholeNetwork(network_, shapes));
@@ -100,7 +108,7 @@ void Planner::ReportFallbacks(const Plan& plan) {
   if (options_.observer == nullptr || !options_.observer->Wants(severity)) return;
   std::map<std::string, std::vector<const Placement::Fallback*>> by_operator;
   {
-    const std::lock_guard lock(reported_mutex_);
+    const MutexLock lock(reported_mutex_);
     for (const Placement::Fallback& fallback : plan.fallbacks()) {
       const Node& node = plan.graph().nodes()[fallback.node];
       if (reported_nodes_.insert(node.op.name() + node.name).second) by_operator[node.op.name()].push_back(&fallback);
@@ -125,6 +133,11 @@ void Planner::ReportSteps(const Plan& plan) const {
                               absl::StrCat("model \"", options_.name, "\": node \"", step.node, "\" (", step.operation,
                                            ") runs ", step.kernel, " on ", step.backend, ": ", step.shapes));
   }
+}
+
+void Planner::Release(size_t keep) {
+  first_stages_.Shrink(keep);
+  later_stages_.Shrink(keep);
 }
 
 size_t Planner::memory_bytes() const {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "engine/runtime/lru_cache.h"
 #include "engine/runtime/model.h"
 #include "engine/runtime/plan.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature {
 
@@ -45,8 +45,12 @@ class Planner {
 
   const Device& device() const { return device_; }
   size_t memory_bytes() const;
+  // Drops all but the `keep` most recent first stages, and as many later ones.
+  void Release(size_t keep);
 
  private:
+  StageOrError BuildFirstStage(absl::Span<const TensorView> inputs, const PrepareOptions& options,
+                               const std::string& key);
   StageOrError Build(const Remainder& from, absl::Span<const void* const> data, const PrepareOptions& options);
   void ReportFallbacks(const Plan& plan);
   void ReportSteps(const Plan& plan) const;
@@ -62,9 +66,9 @@ class Planner {
   LruCache<std::shared_ptr<const Stage>> later_stages_;
   std::atomic<uint64_t> next_serial_ = 0;
   // Workers that meet a new shape together would otherwise each pack the weights.
-  std::mutex first_stage_mutex_;
-  std::mutex reported_mutex_;
-  std::set<std::string> reported_nodes_;
+  Mutex first_stage_mutex_;
+  Mutex reported_mutex_;
+  std::set<std::string> reported_nodes_ ABSL_GUARDED_BY(reported_mutex_);
 };
 
 }  // namespace armature

@@ -2,8 +2,12 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <functional>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "engine/tensor/status.h"
 #include "server/telemetry/log.h"
@@ -24,19 +28,30 @@ struct Entry {
 };
 using Listing = std::map<std::string, Entry>;
 
-Listing List(const fs::path& folder, std::error_code& error) {
+void AddEntry(const fs::path& path, Listing& listing) {
+  const std::string name = path.filename();
+  struct stat info {};
+  if (name.starts_with('.') || stat(path.c_str(), &info) != 0) return;
+  if (!S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)) return;
+  // The change time also tells of a copy that kept the size and the modification time.
+  listing[name] = {path, S_ISDIR(info.st_mode), static_cast<uintmax_t>(info.st_size),
+                   absl::StrCat(name, "/", info.st_ino, "/", info.st_size, "/", info.st_ctim.tv_sec, ".",
+                                info.st_ctim.tv_nsec, "/")};
+}
+
+Listing List(const fs::path& folder, std::error_code& error, const std::string& prefix = "") {
   Listing listing;
   for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    const std::string name = it->path().filename();
-    struct stat info {};
-    if (name.starts_with('.') || stat(it->path().c_str(), &info) != 0) continue;
-    if (!S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)) continue;
-    // The change time also tells of a copy that kept the size and the modification time.
-    listing[name] = {it->path(), S_ISDIR(info.st_mode), static_cast<uintmax_t>(info.st_size),
-                     absl::StrCat(name, "/", info.st_ino, "/", info.st_size, "/", info.st_ctim.tv_sec, ".",
-                                  info.st_ctim.tv_nsec, "/")};
+    if (it->path().filename().native().starts_with(prefix)) AddEntry(it->path(), listing);
   }
   return listing;
+}
+
+absl::StatusOr<Listing> ListTop(const fs::path& root, const std::string& prefix) {
+  std::error_code error;
+  Listing top = List(root, error, prefix);
+  if (!error) return top;
+  return absl::NotFoundError(absl::StrCat("cannot read the model folder ", root.string(), ": ", error.message()));
 }
 
 // Adds the entry, or all that is below it, to the stamp and the size.
@@ -50,18 +65,22 @@ void Cover(const Entry& entry, VersionFiles& files, int depth = 0) {
   }
 }
 
+bool IsModelExtension(const std::string& extension) { return extension == ".onnx" || extension == ".tflite"; }
+
 bool IsModelFile(const Entry& entry) {
-  return !entry.is_folder && (entry.path.extension() == ".onnx" || entry.path.extension() == ".tflite");
+  return !entry.is_folder && IsModelExtension(absl::AsciiStrToLower(entry.path.extension().string()));
 }
 
 void AddShortForm(const Entry& file, const Listing& top, ModelFiles& model) {
   const std::string name = file.path.filename();
   const auto [version, added] = model.versions.try_emplace(1, VersionFiles{.path = file.path});
-  if (!added) model.problem = absl::StrCat("both ", name, " and another file or folder are version 1; remove one");
+  if (!added) model.problem = Invalid("both ", name, " and another file or folder are version 1; remove one");
   // Exporters name the weights NAME.onnx.data, NAME.onnx_data or NAME.data.
   const std::string prefix = file.path.stem().string() + ".";
   for (auto it = top.lower_bound(prefix); it != top.end() && it->first.starts_with(prefix); ++it) {
-    if (it->first == name || !IsModelFile(it->second)) Cover(it->second, version->second);
+    if (it->first != name && IsModelFile(it->second)) continue;
+    Cover(it->second, version->second);
+    model.sources.push_back(it->first);
   }
 }
 
@@ -78,34 +97,59 @@ bool AddModelFolder(const fs::path& folder, ModelFiles& model) {
     is_model = is_model || version || name == "config.pbtxt" || IsModelFile(entry);
   }
   model.stamp = shared.stamp;
-  return is_model;
+  model.sources.push_back(folder.filename());
+  // A lack of descriptors or a failing disk must not look as if the model had been deleted.
+  if (!unreadable || unreadable == std::errc::no_such_file_or_directory || unreadable == std::errc::permission_denied) {
+    return is_model;
+  }
+  model.problem = absl::ErrnoToStatus(unreadable.value(), "cannot read its folder");
+  return true;
+}
+
+std::map<std::string, ModelFiles> FindModels(const fs::path& root, const Listing& top) {
+  std::map<std::string, ModelFiles> models;
+  // A name that is not UTF-8 could be neither asked for nor listed.
+  const auto usable = [](const std::string& name) { return Printable(name) == name; };
+  for (const auto& [name, entry] : top) {
+    ModelFiles model;
+    if (entry.is_folder && usable(name) && AddModelFolder(entry.path, model)) models[name] = std::move(model);
+  }
+  // In reverse order, NAME.onnx comes before NAME.ONNX, which yields to it.
+  for (auto it = top.rbegin(); it != top.rend(); ++it) {
+    const auto& [name, entry] = *it;
+    if (!IsModelFile(entry) || !usable(name)) continue;
+    ModelFiles& model = models[entry.path.stem()];
+    if (IsModelExtension(entry.path.extension()) || !model.versions.contains(1)) AddShortForm(entry, top, model);
+  }
+  for (auto& [name, model] : models) {
+    model.folder = root / name;
+    if (!model.versions.empty()) continue;
+    model.problem.Update(Invalid("there is no version; the model file belongs in ", name, "/1/model.onnx or .tflite"));
+  }
+  return models;
 }
 
 }  // namespace
 
 absl::StatusOr<FolderContents> ScanFolder(const fs::path& root) {
-  std::error_code error;
-  const Listing top = List(root, error);
-  if (error)
-    return absl::NotFoundError(absl::StrCat("cannot read the model folder ", root.string(), ": ", error.message()));
-  FolderContents contents;
-  // A name that is not UTF-8 could be neither asked for nor listed.
-  const auto usable = [](const std::string& name) { return Printable(name) == name; };
+  ARMATURE_ASSIGN_OR_RETURN(const Listing top, ListTop(root, ""));
+  std::string stamps;
   for (const auto& [name, entry] : top) {
-    ModelFiles model;
-    if (entry.is_folder && usable(name) && AddModelFolder(entry.path, model)) contents.models[name] = std::move(model);
+    if (!entry.is_folder) stamps += entry.stamp;
   }
-  for (const auto& [name, entry] : top) {
-    if (!entry.is_folder) contents.stamp += entry.stamp;
-    if (IsModelFile(entry) && usable(name)) AddShortForm(entry, top, contents.models[entry.path.stem()]);
-  }
-  for (auto& [name, model] : contents.models) {
-    model.folder = root / name;
-    if (model.versions.empty()) {
-      model.problem = absl::StrCat("there is no version; the model file belongs in ", name, "/1/model.onnx or .tflite");
-    }
-  }
-  return contents;
+  return FolderContents{FindModels(root, top), std::hash<std::string>()(stamps)};
+}
+
+absl::StatusOr<ModelFiles> ScanModel(const fs::path& root, const std::string& name) {
+  ARMATURE_ASSIGN_OR_RETURN(const Listing top, ListTop(root, name));
+  if (const auto found = FindModels(root, top).extract(name)) return std::move(found.mapped());
+  return absl::NotFoundError(absl::StrCat("the model folder has no \"", Printable(name), "\""));
+}
+
+ModelFiles RescanModel(const fs::path& root, const std::string& name, const ModelFiles& known) {
+  Listing top;
+  for (const std::string& source : known.sources) AddEntry(root / source, top);
+  return FindModels(root, top)[name];
 }
 
 absl::StatusOr<fs::path> FindModelFile(const VersionFiles& files, const std::string& preferred_name) {
@@ -119,6 +163,13 @@ absl::StatusOr<fs::path> FindModelFile(const VersionFiles& files, const std::str
       if (fs::is_regular_file(file, missing)) return file;
     }
   }
+  // Windows and macOS, where the folder may come from, tell no capitals apart.
+  std::error_code unreadable;
+  for (const auto& [name, entry] : List(files.path, unreadable)) {
+    const auto is_it = [&found = name](const std::string& wanted) { return absl::EqualsIgnoreCase(found, wanted); };
+    if (!entry.is_folder && std::ranges::any_of(names, is_it)) return entry.path;
+  }
+  if (unreadable) return absl::ErrnoToStatus(unreadable.value(), "cannot read its folder");
   return Invalid("its folder has no ", preferred_name.empty() ? "model.onnx or model.tflite" : preferred_name);
 }
 

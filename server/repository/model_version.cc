@@ -1,7 +1,9 @@
 #include "server/repository/model_version.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "engine/tensor/status.h"
 #include "server/repository/text_file.h"
 #include "server/repository/warmup.h"
@@ -22,13 +24,28 @@ bool RowsSeemIndependent(const Model& model) {
 }
 
 absl::Status ReadLabels(const inference::ModelConfig& config, const std::filesystem::path& folder,
-                        std::vector<Port>& outputs) {
+                        std::vector<Port>& outputs, std::vector<std::string>& warnings) {
   for (const inference::ModelOutput& output : config.output()) {
     if (output.label_filename().empty()) continue;
-    ARMATURE_ASSIGN_OR_RETURN(const std::string text, ReadText(folder / output.label_filename()));
+    ARMATURE_ASSIGN_OR_RETURN(const std::string text, ReadText(folder / output.label_filename(), &warnings));
     outputs[*FindPort(outputs, "output", output.name())].labels = SplitLabels(text);
   }
   return absl::OkStatus();
+}
+
+// Triton lets a request replace a weight that the config lists as an optional input. Here weights are fixed.
+void DropOptionalWeights(const Model& model, Config& config) {
+  auto& inputs = *config.message.mutable_input();
+  for (auto it = inputs.begin(); it != inputs.end();) {
+    if (!it->optional() || std::ranges::count(model.inputs(), it->name(), &TensorSpec::name) > 0) {
+      ++it;
+      continue;
+    }
+    config.warnings.push_back(absl::StrCat("optional input \"", it->name(),
+                                           "\" cannot be sent; a weight of that name keeps the values in the file"));
+    for (auto& sample : *config.message.mutable_model_warmup()) sample.mutable_inputs()->erase(it->name());
+    it = inputs.erase(it);
+  }
 }
 
 void WarnOfOddities(const ModelVersion& model, const Config& config, int gpu_count, Log& log) {
@@ -57,7 +74,7 @@ void WarnOfOddities(const ModelVersion& model, const Config& config, int gpu_cou
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModelVersion(const std::string& name, int64_t version,
-                                                                     const ModelFiles& files, const Config& config,
+                                                                     const ModelFiles& files, Config config,
                                                                      const Facilities& facilities) {
   const VersionFiles& own_files = files.versions.at(version);
   ARMATURE_ASSIGN_OR_RETURN(const std::filesystem::path file,
@@ -68,20 +85,23 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModelVersion(const std::
       const Model model,
       Model::Load(file, {.name = name, .half_precision = config.half_precision, .observer = facilities.log}));
 
+  DropOptionalWeights(model, config);
+
   auto loaded = std::make_shared<ModelVersion>(ModelVersion{.name = name, .version = std::to_string(version)});
   absl::StatusOr<Signature> signature =
       MakeSignature(model.inputs(), model.outputs(), RowsSeemIndependent(model), config.message);
   ARMATURE_RETURN_IF_ERROR(Within("config.pbtxt", signature.status()));
   loaded->signature = *std::move(signature);
-  ARMATURE_RETURN_IF_ERROR(ReadLabels(config.message, files.folder, loaded->signature.outputs));
+  ARMATURE_RETURN_IF_ERROR(ReadLabels(config.message, files.folder, loaded->signature.outputs, config.warnings));
   loaded->config = CompleteConfig(config.message, loaded->signature);
   loaded->config.set_name(name);
-  loaded->config.set_platform(file.extension() == ".tflite" ? "tensorflow_lite" : "onnxruntime_onnx");
+  loaded->config.set_platform(absl::EndsWithIgnoreCase(file.string(), ".tflite") ? "tensorflow_lite"
+                                                                                 : "onnxruntime_onnx");
 
   const DevicePool& pool = facilities.scheduler.pool();
-  loaded->servable =
-      std::make_shared<Servable>(model, config.half_precision, MakePolicy(config.message, pool.cpu_stands_by()),
-                                 facilities.metrics.ForModel(name, loaded->version), std::move(memory));
+  loaded->servable = std::make_shared<Servable>(
+      model, config.half_precision, MakePolicy(config.message, pool.cpu_stands_by()),
+      facilities.metrics.ForModel(name, loaded->version), facilities.budget, std::move(memory));
   WarnOfOddities(*loaded, config, pool.gpu_count(), *facilities.log);
   ARMATURE_RETURN_IF_ERROR(WarmUp(*loaded, files.folder, facilities));
   return loaded;

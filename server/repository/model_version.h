@@ -32,7 +32,7 @@ struct ModelVersion {
 };
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModelVersion(const std::string& name, int64_t version,
-                                                                     const ModelFiles& files, const Config& config,
+                                                                     const ModelFiles& files, Config config,
                                                                      const Facilities& facilities);
 
 }  // namespace armature::server

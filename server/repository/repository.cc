@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/tensor/status.h"
@@ -13,20 +14,35 @@ namespace {
 
 // Files must stay as they are for this long before polling acts on them, since a copy may be under way.
 constexpr Duration kSettleTime = std::chrono::milliseconds(250);
-// A load that lacked memory may succeed with the very same files.
-constexpr Duration kMemoryRetryPause = std::chrono::seconds(10);
+// A load that met a passing error is tried again after a pause, which doubles each time.
+constexpr Duration kFirstRetryPause = std::chrono::seconds(1);
+constexpr Duration kLongestRetryPause = std::chrono::minutes(1);
+// Smaller models leave too little behind to be worth a walk over the whole heap for each.
+constexpr uintmax_t kTrimAfterFileBytes = 1 << 20;
+
+// Whether the very same files may load later: it was memory, descriptors, permissions or the disk that failed.
+bool MayPass(const absl::Status& status) {
+  return !absl::IsInvalidArgument(status) && !absl::IsUnimplemented(status) && !absl::IsFailedPrecondition(status) &&
+         !absl::IsOutOfRange(status);
+}
+
+// Parsing a model leaves free memory in the middle of the heap, which free() alone does not give back.
+void TrimHeap() { malloc_trim(0); }
 
 absl::StatusOr<Config> ReadConfig(const ModelFiles& files, const std::optional<std::string>& json) {
-  if (!files.problem.empty()) return Invalid(files.problem);
+  ARMATURE_RETURN_IF_ERROR(files.problem);
   const std::filesystem::path file = files.folder / "config.pbtxt";
   absl::StatusOr<Config> config = Config();
+  std::vector<std::string> warnings;
   if (json) {
     config = ParseJsonConfig(*json);
-  } else if (std::error_code error; std::filesystem::exists(file, error)) {
-    ARMATURE_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  } else if (std::error_code error; std::filesystem::exists(file, error) || error == std::errc::io_error) {
+    ARMATURE_ASSIGN_OR_RETURN(const std::string text, ReadText(file, &warnings));
     config = ParseConfig(text);
   }
-  return config.ok() ? config : Within(json ? "the config in the request" : "config.pbtxt", config.status());
+  if (!config.ok()) return Within(json ? "the config in the request" : "config.pbtxt", config.status());
+  config->warnings.insert(config->warnings.end(), warnings.begin(), warnings.end());
+  return config;
 }
 
 // The versions that the policy allows, highest first, and how many of them it wants.
@@ -55,11 +71,13 @@ Repository::~Repository() {
 }
 
 absl::Status Repository::Open() {
+  const MutexLock change(change_mutex_);
   ARMATURE_ASSIGN_OR_RETURN(converged_, ScanFolder(options_.root));
   const auto asked_for = [&](const std::string& name) { return std::ranges::count(options_.load_at_start, name) > 0; };
   for (const std::string& name : options_.load_at_start) {
     if (name != "*" && !converged_.models.contains(name)) return Invalid("the model folder has no ", Quoted(name));
   }
+  const MutexLock lock(mutex_);
   for (const auto& [name, files] : converged_.models) {
     if (options_.mode != Mode::kExplicit || asked_for("*") || asked_for(name)) entries_[name];
   }
@@ -71,24 +89,24 @@ void Repository::Start() {
 }
 
 bool Repository::ready() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return ready_;
 }
 
 bool Repository::complete() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::none_of(entries_, [](const auto& named) { return named.second.versions.empty(); });
 }
 
 void Repository::Stop() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stopping_ = true;
-  stop_.notify_all();
+  stop_.NotifyAll();
 }
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> Repository::Find(const std::string& name,
                                                                      const std::string& version) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find(name);
   if (found == entries_.end()) return absl::NotFoundError(absl::StrCat("no model ", Quoted(name), " is loaded"));
   const Entry& entry = found->second;
@@ -107,10 +125,10 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> Repository::Find(const std::
 
 std::vector<std::shared_ptr<const ModelVersion>> Repository::ReadyVersions(const std::string& name) const {
   std::vector<std::shared_ptr<const ModelVersion>> ready;
-  const std::lock_guard lock(mutex_);
-  for (const auto& [entry_name, entry] : entries_) {
-    if (!name.empty() && entry_name != name) continue;
-    for (const auto& [number, served] : entry.versions) ready.push_back(served.model);
+  const MutexLock lock(mutex_);
+  const auto [first, last] = name.empty() ? std::pair(entries_.begin(), entries_.end()) : entries_.equal_range(name);
+  for (auto it = first; it != last; ++it) {
+    for (const auto& [number, served] : it->second.versions) ready.push_back(served.model);
   }
   return ready;
 }
@@ -118,7 +136,7 @@ std::vector<std::shared_ptr<const ModelVersion>> Repository::ReadyVersions(const
 std::vector<Repository::IndexEntry> Repository::Index() const {
   const FolderContents contents = ScanFolder(options_.root).value_or(FolderContents());
   std::vector<IndexEntry> index;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
     std::map<int64_t, IndexEntry> versions;
     for (const auto& [number, failure] : entry.failures) {
@@ -137,18 +155,18 @@ std::vector<Repository::IndexEntry> Repository::Index() const {
 
 absl::Status Repository::Load(const std::string& name, const std::optional<std::string>& config_json) {
   ARMATURE_RETURN_IF_ERROR(CheckExplicit(name));
-  const std::lock_guard change(change_mutex_);
-  // The name only ever picks from what the scan found: it never becomes a path.
-  ARMATURE_ASSIGN_OR_RETURN(const FolderContents contents, ScanFolder(options_.root));
-  if (!contents.models.contains(name))
-    return absl::NotFoundError(absl::StrCat("the model folder has no ", Quoted(name)));
-  return Within(absl::StrCat("cannot load model ", Quoted(name)), Converge(name, contents, config_json, true));
+  const MutexLock change(change_mutex_);
+  ARMATURE_ASSIGN_OR_RETURN(const ModelFiles files, ScanModel(options_.root, name));
+  const absl::Status status = Converge(name, files, Order{config_json});
+  TrimHeap();
+  return Within(absl::StrCat("cannot load model ", Quoted(name)), status);
 }
 
 absl::Status Repository::Unload(const std::string& name) {
   ARMATURE_RETURN_IF_ERROR(CheckExplicit(name));
-  const std::lock_guard change(change_mutex_);
+  const MutexLock change(change_mutex_);
   Publish(name, std::nullopt);
+  TrimHeap();
   return absl::OkStatus();
 }
 
@@ -163,63 +181,102 @@ absl::Status Repository::CheckExplicit(const std::string& name) const {
 }
 
 void Repository::Watch() {
-  LoadFirst(converged_);
-  while (options_.mode == Mode::kPoll && Sleep(options_.poll_interval)) Poll();
+  MutexLock change(change_mutex_);
+  LoadFirst();
+  while (true) {
+    change.Unlock();
+    if (!Sleep(options_.poll_interval)) return;
+    change.Lock();
+    if (options_.mode == Mode::kPoll) {
+      if (Poll()) RetryFailures();
+    } else if (!RetryFailures()) {
+      return;
+    }
+  }
 }
 
 // Returns false once it is time to stop.
 bool Repository::Sleep(Duration duration) {
-  std::unique_lock lock(mutex_);
-  return !stop_.wait_for(lock, duration, [this] { return stopping_; });
+  const Time end = Clock::now() + duration;
+  const MutexLock lock(mutex_);
+  while (!stopping_ && Clock::now() < end) stop_.WaitUntil(mutex_, end);
+  return !stopping_;
 }
 
-void Repository::LoadFirst(const FolderContents& contents) {
-  const std::lock_guard change(change_mutex_);
-  for (const auto& [name, files] : contents.models) {
+std::vector<std::string> Repository::Names() const {
+  std::vector<std::string> names;
+  const MutexLock lock(mutex_);
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
+}
+
+void Repository::LoadFirst() {
+  for (const std::string& name : Names()) {
     if (!Sleep({})) return;
-    if (entries_.contains(name)) Converge(name, contents, std::nullopt, false).IgnoreError();
+    // A client may have had a newer model loaded before this thread began.
+    const auto files = converged_.models.find(name);
+    if (files != converged_.models.end()) Converge(name, files->second).IgnoreError();
   }
+  TrimHeap();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ready_ = true;
   }
   facilities_.log->Write(Severity::kInfo, "server_ready",
                          absl::StrCat("model versions ready: ", ReadyVersions("").size()));
 }
 
-void Repository::Poll() {
-  const std::lock_guard change(change_mutex_);
+// Returns whether the folder is as it was.
+bool Repository::Poll() {
   const absl::StatusOr<FolderContents> first = ScanFolder(options_.root);
-  if (!first.ok()) return facilities_.log->Write(Severity::kWarning, "folder_unreadable", first.status().ToString());
-  if (*first == converged_ && Clock::now() < next_retry_) return;
-  if (!Sleep(kSettleTime)) return;
-  const absl::StatusOr<FolderContents> second = ScanFolder(options_.root);
-  if (!second.ok()) return;
+  if (!first.ok()) facilities_.log->Write(Severity::kWarning, "folder_unreadable", first.status().ToString());
+  if (first.ok() && *first == converged_ && settled_) return true;
+  if (!first.ok() || !Sleep(kSettleTime)) return false;
+  absl::StatusOr<FolderContents> second = ScanFolder(options_.root);
+  if (!second.ok()) return false;
+  converged_ = *std::move(second);
+  settled_ = *first == converged_;
 
-  next_retry_ = kNever;
   // Unloading comes first, because it frees memory.
-  std::vector<std::string> gone;
-  for (const auto& [name, entry] : entries_) {
-    if (!first->models.contains(name) && !second->models.contains(name)) gone.push_back(name);
+  for (const std::string& name : Names()) {
+    if (!first->models.contains(name) && !converged_.models.contains(name)) Publish(name, std::nullopt);
   }
-  for (const std::string& name : gone) Publish(name, std::nullopt);
-  for (const auto& [name, files] : second->models) {
+  for (const auto& [name, files] : converged_.models) {
     const auto before = first->models.find(name);
-    if (before != first->models.end() && before->second == files && Sleep({})) {
-      Converge(name, *second, std::nullopt, false).IgnoreError();
-    }
+    if (before != first->models.end() && before->second == files && Sleep({})) Converge(name, files).IgnoreError();
   }
-  converged_ = *second;
-  if (*first != *second) next_retry_ = Clock::now();
+  TrimHeap();
+  return false;
 }
 
-absl::Status Repository::Converge(const std::string& name, const FolderContents& contents,
-                                  const std::optional<std::string>& config_json, bool retry_failures) {
+// Returns whether any load was waiting for another try.
+bool Repository::RetryFailures() {
+  bool waiting = false;
+  std::set<std::string> due;
+  {
+    const Time now = Clock::now();
+    const MutexLock lock(mutex_);
+    for (const auto& [name, entry] : entries_) {
+      for (const auto& [number, failure] : entry.failures) {
+        waiting = waiting || failure.retry_at != kNever;
+        if (failure.retry_at <= now) due.insert(name);
+      }
+    }
+  }
+  for (const std::string& name : due) {
+    const absl::StatusOr<ModelFiles> files = ScanModel(options_.root, name);
+    if (files.ok() && Sleep({})) Converge(name, *files).IgnoreError();
+  }
+  if (!due.empty()) TrimHeap();
+  return waiting;
+}
+
+absl::Status Repository::Converge(const std::string& name, const ModelFiles& files, const std::optional<Order>& order) {
   Entry old = [&] {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return entries_[name];
   }();
-  const ModelFiles& files = contents.models.at(name);
+  const std::optional<std::string> config_json = order ? order->config_json : std::nullopt;
   absl::StatusOr<Config> config = ReadConfig(files, config_json);
   auto [candidates, wanted] = Candidates(config.value_or(Config()).message.version_policy(), files);
   if (config.ok() && candidates.empty()) config = Invalid("version_policy names no version that the folder has");
@@ -236,15 +293,18 @@ absl::Status Repository::Converge(const std::string& name, const FolderContents&
     if (old.versions.contains(number) && old.versions[number].stamp == stamp) continue;
 
     Failure failure = old.failures[number];
-    if (retry_failures || failure.stamp != stamp + contents.stamp || Clock::now() >= failure.retry_at) {
+    const std::string failure_stamp = absl::StrCat(stamp, converged_.stamp);
+    if (failure.stamp != failure_stamp) failure = {.stamp = failure_stamp, .retry_at = Time()};
+    if (order || Clock::now() >= failure.retry_at) {
       const auto loaded = config.ok() ? LoadUnchanged(name, number, files, *config) : config.status();
       if (loaded.ok()) {
         next.versions[number] = {*loaded, stamp};
         continue;
       }
-      failure = RecordFailure(name, number, loaded.status(), stamp + contents.stamp);
+      failure.status = loaded.status();
+      // A client that is told of the failure decides for itself whether to ask again.
+      RecordFailure(name, number, /*may_retry=*/!order, failure);
     }
-    next_retry_ = std::min(next_retry_, failure.retry_at);
     outcome.Update(failure.status);
     next.failures[number] = std::move(failure);
   }
@@ -259,8 +319,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> Repository::LoadUnchanged(co
                                                                               const Config& config) {
   const Time start = Clock::now();
   ARMATURE_ASSIGN_OR_RETURN(auto model, LoadModelVersion(name, version, files, config, facilities_));
-  ARMATURE_ASSIGN_OR_RETURN(FolderContents after, ScanFolder(options_.root));
-  ModelFiles& files_after = after.models[name];
+  if (files.versions.at(version).bytes >= kTrimAfterFileBytes) TrimHeap();
+  ModelFiles files_after = RescanModel(options_.root, name, files);
   if (files_after.stamp != files.stamp || files_after.versions[version] != files.versions.at(version)) {
     return absl::AbortedError("its files changed while they were being read");
   }
@@ -270,14 +330,13 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> Repository::LoadUnchanged(co
   return model;
 }
 
-Repository::Failure Repository::RecordFailure(const std::string& name, int64_t version, const absl::Status& status,
-                                              std::string stamp) {
+void Repository::RecordFailure(const std::string& name, int64_t version, bool may_retry, Failure& failure) {
   const std::string number = std::to_string(version);
-  facilities_.log->Write(Severity::kError, "model_load_failed", std::string(status.message()),
+  facilities_.log->Write(Severity::kError, "model_load_failed", std::string(failure.status.message()),
                          {{"model", name}, {"version", number}});
-  const bool passing = absl::IsResourceExhausted(status) || absl::IsUnavailable(status);
-  return {status, std::move(stamp), passing ? Clock::now() + kMemoryRetryPause : kNever,
-          facilities_.metrics.ForModel(name, number)};
+  failure.pause = std::clamp(2 * failure.pause, kFirstRetryPause, kLongestRetryPause);
+  failure.retry_at = may_retry && MayPass(failure.status) ? Clock::now() + failure.pause : kNever;
+  failure.stats = facilities_.metrics.ForModel(name, number);
 }
 
 // Swaps in the new state of a model in one step, so that no request falls between two versions.
@@ -286,7 +345,7 @@ void Repository::Publish(const std::string& name, std::optional<Entry> entry) {
   for (const auto& [number, served] : now_served) served.model->servable->stats().ready = true;
   Entry old;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const auto node = entries_.extract(name)) old = std::move(node.mapped());
     if (entry) entries_[name] = *std::move(entry);
   }
@@ -296,9 +355,6 @@ void Repository::Publish(const std::string& name, std::optional<Entry> entry) {
     facilities_.log->Write(Severity::kInfo, "model_unloaded", "it takes no more requests",
                            {{"model", name}, {"version", served.model->version}});
   }
-  old = {};
-  // Parsing a model leaves free memory in the middle of the heap, which free() alone does not give back.
-  malloc_trim(0);
 }
 
 }  // namespace armature::server

@@ -1,17 +1,16 @@
 // The models being served, kept in step with the model folder.
 #pragma once
 
-#include <condition_variable>
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/tensor/mutex.h"
 #include "server/repository/folder.h"
 #include "server/repository/model_version.h"
 
@@ -38,7 +37,7 @@ class Repository {
 
   // Reads the folder and notes which models are to be loaded.
   absl::Status Open();
-  // Loads them in the background, and then polls if it is to.
+  // Loads them in the background, and then polls if it is to, and tries again those that met a passing error.
   void Start();
   // Whether the first round of loading is over, whatever came of it.
   bool ready() const;
@@ -65,6 +64,7 @@ class Repository {
   struct Failure {
     absl::Status status;
     std::string stamp;
+    Duration pause{};  // Before retry_at.
     Time retry_at = kNever;
     std::shared_ptr<ModelStats> stats;  // Shows in the metrics that the version is not ready.
   };
@@ -74,31 +74,39 @@ class Repository {
     std::map<int64_t, Failure> failures;
   };
 
+  // A load that a client asked for.
+  struct Order {
+    std::optional<std::string> config_json;
+  };
+
   void Watch();
-  bool Sleep(Duration duration);
-  void LoadFirst(const FolderContents& contents);
-  void Poll();
-  absl::Status Converge(const std::string& name, const FolderContents& contents,
-                        const std::optional<std::string>& config_json, bool retry_failures);
+  bool Sleep(Duration duration) ABSL_LOCKS_EXCLUDED(mutex_);
+  std::vector<std::string> Names() const;
+  void LoadFirst() ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  bool Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  bool RetryFailures() ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  absl::Status Converge(const std::string& name, const ModelFiles& files, const std::optional<Order>& order = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadUnchanged(const std::string& name, int64_t version,
                                                                     const ModelFiles& files, const Config& config);
-  Failure RecordFailure(const std::string& name, int64_t version, const absl::Status& status, std::string stamp);
-  void Publish(const std::string& name, std::optional<Entry> entry);
+  void RecordFailure(const std::string& name, int64_t version, bool may_retry, Failure& failure);
+  void Publish(const std::string& name, std::optional<Entry> entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::Status CheckExplicit(const std::string& name) const;
 
   const Options options_;
   const Facilities facilities_;
 
   // Held for the whole of a load or unload, so that there is one at a time.
-  std::mutex change_mutex_;
-  FolderContents converged_;
-  Time next_retry_ = kNever;
+  Mutex change_mutex_;
+  FolderContents converged_ ABSL_GUARDED_BY(change_mutex_);
+  // False if files were still changing when converged_ was read.
+  bool settled_ ABSL_GUARDED_BY(change_mutex_) = true;
 
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry> entries_;
-  bool ready_ = false;
-  bool stopping_ = false;
-  std::condition_variable stop_;
+  mutable Mutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  bool ready_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  Condition stop_;
   std::thread thread_;
 };
 

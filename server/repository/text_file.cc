@@ -34,22 +34,31 @@ std::optional<std::string> ToUtf8(std::string& bytes, const char* encoding) {
 
 }  // namespace
 
-absl::StatusOr<std::string> DecodeText(std::string bytes) {
-  const bool utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+bool StartsAsUtf16(std::string_view bytes) { return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"); }
+
+absl::StatusOr<std::string> DecodeText(std::string bytes, bool* guessed) {
+  const bool utf16 = StartsAsUtf16(bytes);
   std::optional<std::string> text = ToUtf8(bytes, utf16 ? "UTF-16" : "UTF-8");
+  if (guessed != nullptr) *guessed = !text;
   if (!text && !utf16) text = ToUtf8(bytes, "CP1252");
   if (!text || text->find('\0') != std::string::npos) return Invalid("cannot be read as text; save it as UTF-8");
   return absl::StrReplaceAll(absl::StripPrefix(*text, "\xef\xbb\xbf"), {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
-absl::StatusOr<std::string> ReadText(const std::filesystem::path& file) {
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& file, std::vector<std::string>* warnings) {
   const std::string name = file.filename();
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(file, error);
-  if (error) return Invalid(name, ": ", error.message());
+  if (error) return absl::ErrnoToStatus(error.value(), name);
   if (size > kMaxTextBytes) return Invalid(name, " has ", size, " bytes; the limit is ", kMaxTextBytes);
   ARMATURE_ASSIGN_OR_RETURN(std::string bytes, formats::ReadFile(file));
-  absl::StatusOr<std::string> text = DecodeText(std::move(bytes));
+  bool guessed = false;
+  absl::StatusOr<std::string> text = DecodeText(std::move(bytes), &guessed);
+  if (guessed && warnings != nullptr) {
+    warnings->push_back(name +
+                        " is not UTF-8 and was read as Windows-1252, which garbles GBK, Shift-JIS and other "
+                        "encodings; save it as UTF-8");
+  }
   return text.ok() ? text : Within(name, text.status());
 }
 

@@ -106,17 +106,24 @@ Shape LikelyShape(const Port& port, Shape example) {
   return example;
 }
 
+absl::Status Plan(const ModelVersion& model, absl::Span<const TensorView> inputs, const Facilities& facilities) {
+  return model.servable->model().Prepare(facilities.scheduler.pool().device(kCpu).device, inputs).status();
+}
+
+absl::Status CheckFits(const ModelVersion& model, MemoryBudget& budget) {
+  model.servable->RecountMemory();
+  // Asking for any memory at all has an overdrawn budget drop what it can.
+  if (budget.reserved() <= budget.limit() || Reservation(budget).Grow(1).ok()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("its ", model.servable->model().memory_bytes(),
+                                                   " bytes do not fit in what is left of the memory budget of ",
+                                                   budget.limit(), " (--memory-budget-bytes)"));
+}
+
 absl::Status Run(const ModelVersion& model, const std::vector<Tensor>& sample, const Facilities& facilities) {
   const auto request = std::make_shared<WarmupRequest>(model, sample, facilities.budget);
   // Planning here keeps it from holding up a lane, and out of the measured cost.
-  const Device& cpu = facilities.scheduler.pool().device(kCpu).device;
-  ARMATURE_RETURN_IF_ERROR(model.servable->model().Prepare(cpu, request->inputs).status());
-  model.servable->RecountMemory();
-  if (facilities.budget.reserved() > facilities.budget.limit()) {
-    return absl::ResourceExhaustedError(absl::StrCat("its ", model.servable->model().memory_bytes(),
-                                                     " bytes do not fit in what is left of the memory budget of ",
-                                                     facilities.budget.limit(), " (--memory-budget-bytes)"));
-  }
+  ARMATURE_RETURN_IF_ERROR(Plan(model, request->inputs, facilities));
+  ARMATURE_RETURN_IF_ERROR(CheckFits(model, facilities.budget));
   std::future<absl::Status> outcome = request->outcome.get_future();
   facilities.scheduler.Submit(request);
   return outcome.get();
@@ -140,17 +147,41 @@ absl::Status RunConfigured(const ModelVersion& model, const inference::ModelWarm
   return absl::OkStatus();
 }
 
-absl::Status RunMadeUp(const ModelVersion& model, const Facilities& facilities) {
-  ARMATURE_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, model.servable->model().ExampleShapes());
+absl::StatusOr<std::vector<Shape>> MakeUpShapes(const ModelVersion& model) {
+  const absl::StatusOr<std::vector<Shape>> examples = model.servable->model().ExampleShapes();
+  std::vector<Shape> shapes;
+  for (const Port& port : model.signature.inputs) {
+    if (!port.spec.has_shape) return examples.status();
+    // The config may know what no guess has found.
+    Shape example = examples.ok() ? (*examples)[shapes.size()] : port.model_shape.value_or(port.spec.shape);
+    std::ranges::replace(example, kDynamic, 1);
+    shapes.push_back(LikelyShape(port, std::move(example)));
+  }
+  return shapes;
+}
+
+absl::Status RunMadeUp(const ModelVersion& model, const std::vector<Shape>& shapes, const Facilities& facilities) {
   Reservation memory(facilities.budget);
   std::vector<Tensor> sample;
   for (size_t i = 0; i < shapes.size(); ++i) {
-    const Port& port = model.signature.inputs[i];
-    ARMATURE_ASSIGN_OR_RETURN(Tensor input, Zeros(port, LikelyShape(port, shapes[i]), memory));
-    Randomize(input);
-    sample.push_back(std::move(input));
+    ARMATURE_ASSIGN_OR_RETURN(sample.emplace_back(), Zeros(model.signature.inputs[i], shapes[i], memory));
+    Randomize(sample.back());
   }
   return Run(model, sample, facilities);
+}
+
+// Whether every request would meet the `failure` of a made-up sample, since nothing that was guessed can have caused
+// it.
+bool NoInputCanRun(const ModelVersion& model, const std::vector<Shape>& shapes, const absl::Status& failure,
+                   const Facilities& facilities) {
+  const bool shapes_are_fixed = std::ranges::all_of(
+      model.signature.inputs, [](const Port& port) { return std::ranges::count(port.spec.shape, kDynamic) == 0; });
+  if (!shapes_are_fixed && !absl::IsUnimplemented(failure)) return false;
+  // Planning without values fails in another way if it needs them.
+  std::vector<TensorView> valueless;
+  for (size_t i = 0; i < shapes.size(); ++i) valueless.push_back({model.signature.inputs[i].spec.type, shapes[i]});
+  const absl::Status planned = Plan(model, valueless, facilities);
+  return planned == failure || (planned.ok() && absl::IsResourceExhausted(failure));
 }
 
 }  // namespace
@@ -162,16 +193,15 @@ absl::Status WarmUp(const ModelVersion& model, const std::filesystem::path& fold
   }
   if (!model.config.model_warmup().empty()) return absl::OkStatus();
 
-  const absl::Status status = RunMadeUp(model, facilities);
-  // Where requests choose shapes or indices, the guess may be what is wrong, and not the model.
-  const bool guessed = std::ranges::any_of(model.signature.inputs, [](const Port& port) {
-    return !port.spec.has_shape || !IsFloat(port.spec.type) || port.spec.shape.size() < 2 ||
-           std::count(port.spec.shape.begin() + 1, port.spec.shape.end(), kDynamic) > 0;
-  });
-  if (!absl::IsInvalidArgument(status) || !guessed) return Within("warm-up", status);
-  model.servable->RecountMemory();
+  const absl::StatusOr<std::vector<Shape>> shapes = MakeUpShapes(model);
+  const absl::Status status = shapes.ok() ? RunMadeUp(model, *shapes, facilities) : shapes.status();
+  if (status.ok()) return status;
+  if (shapes.ok() && NoInputCanRun(model, *shapes, status, facilities)) return Within("no input can run", status);
+  model.servable->model().ReleasePlans();
+  ARMATURE_RETURN_IF_ERROR(CheckFits(model, facilities.budget));
   facilities.log->Write(Severity::kWarning, "warmup_skipped",
-                        absl::StrCat(status.message(), "; add model_warmup to the config to warm the model up"),
+                        absl::StrCat("a made-up input failed: ", status.message(),
+                                     "; add model_warmup to the config to warm the model up"),
                         {{"model", model.name}, {"version", model.version}});
   return absl::OkStatus();
 }

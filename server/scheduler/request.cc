@@ -3,19 +3,53 @@
 #include <algorithm>
 
 namespace armature::server {
+namespace {
+
+// A model that has run this recently is about to need its last plan again, and keeps it unless it is a large one.
+constexpr Duration kStillInUse = std::chrono::seconds(1);
+constexpr size_t kLargePlansInBudget = 16;
+
+}  // namespace
 
 Servable::Servable(Model model, bool half_precision, Policy policy, std::shared_ptr<ModelStats> stats,
-                   Reservation memory)
+                   MemoryBudget& budget, Reservation memory)
     : model_(std::move(model)),
       half_precision_(half_precision),
       stats_(std::move(stats)),
       queue_(std::move(policy), stats_->queue_length),
-      memory_(std::move(memory)) {}
+      budget_(budget),
+      memory_(std::move(memory)),
+      plans_(budget, [this] { GiveWay(); }) {}
 
 void Servable::RecountMemory() {
-  const std::lock_guard lock(memory_mutex_);
+  const MutexLock lock(memory_mutex_);
+  const size_t before = memory_.bytes();
+  Count();
+  last_run_ = Clock::now();
+  if (!first_bytes_) first_bytes_ = memory_.bytes();
+  if (memory_.bytes() <= before) return;
+  for (int keep = ModelOptions().max_cached_plans / 2; keep > 0 && GrownBytes() > budget_.available(); keep /= 2) {
+    model_.ReleasePlans(keep);
+    Count();
+  }
+}
+
+void Servable::Count() {
   memory_.Set(model_.memory_bytes());
   stats_->memory_bytes = memory_.bytes();
+}
+
+size_t Servable::GrownBytes() const { return memory_.bytes() - std::min(memory_.bytes(), first_bytes_.value_or(0)); }
+
+void Servable::GiveWay() {
+  const MutexLock lock(memory_mutex_);
+  // Until then it is loading, and its share is an estimate that must stand.
+  if (!first_bytes_) return;
+  model_.ReleasePlans(1);
+  Count();
+  if (Clock::now() - last_run_ < kStillInUse && GrownBytes() < budget_.limit() / kLargePlansInBudget) return;
+  model_.ReleasePlans();
+  Count();
 }
 
 void Request::DescribeShapes(bool has_rows) {

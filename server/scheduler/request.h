@@ -2,13 +2,13 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "engine/runtime/executor.h"
 #include "engine/runtime/model.h"
+#include "engine/tensor/mutex.h"
 #include "server/devices/memory_budget.h"
 #include "server/scheduler/job.h"
 #include "server/scheduler/model_queue.h"
@@ -19,24 +19,34 @@ namespace armature::server {
 // Each request holds its model, which therefore outlasts an unload until the last of them is answered.
 class Servable {
  public:
-  Servable(Model model, bool half_precision, Policy policy, std::shared_ptr<ModelStats> stats, Reservation memory);
+  Servable(Model model, bool half_precision, Policy policy, std::shared_ptr<ModelStats> stats, MemoryBudget& budget,
+           Reservation memory);
 
   const Model& model() const { return model_; }
   bool half_precision() const { return half_precision_; }
   ModelStats& stats() const { return *stats_; }
   ModelQueue& queue() { return queue_; }
 
-  // Brings the budget and the metrics up to date with the plans made since the last call.
+  // Brings the budget and the metrics up to date with the plans made since the last call. Like a queue, the
+  // plans of new shapes may hold as much of the budget as they leave free.
   void RecountMemory();
 
  private:
+  void Count() ABSL_EXCLUSIVE_LOCKS_REQUIRED(memory_mutex_);
+  size_t GrownBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(memory_mutex_);
+  void GiveWay();
+
   const Model model_;
   const bool half_precision_;
   const std::shared_ptr<ModelStats> stats_;
   ModelQueue queue_;
 
-  std::mutex memory_mutex_;
-  Reservation memory_;
+  const MemoryBudget& budget_;
+  Mutex memory_mutex_;
+  Reservation memory_ ABSL_GUARDED_BY(memory_mutex_);
+  std::optional<size_t> first_bytes_ ABSL_GUARDED_BY(memory_mutex_);  // With the warm-up's plan.
+  Time last_run_ ABSL_GUARDED_BY(memory_mutex_);
+  const Reclaimer plans_;
 };
 
 class Request : public Job {

@@ -40,7 +40,7 @@ ModelStats::ModelStats(std::string model, std::string version)
       queue_seconds_(SecondsBuckets()) {}
 
 void ModelStats::RecordRequest(absl::StatusCode code, int64_t rows, const RequestTimes& times) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++requests_[code];
   totals_.last_request_unix_ms = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   if (code != absl::StatusCode::kOk) {
@@ -58,7 +58,7 @@ void ModelStats::RecordRequest(absl::StatusCode code, int64_t rows, const Reques
 }
 
 void ModelStats::RecordExecution(const std::string& device, int64_t rows, const ComputeTimes& times) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++totals_.executions;
   if (totals_.by_batch_size.size() < kMaxBatchSizesListed || totals_.by_batch_size.contains(rows)) {
     Executions& executions = totals_.by_batch_size[rows];
@@ -71,17 +71,17 @@ void ModelStats::RecordExecution(const std::string& device, int64_t rows, const 
 }
 
 void ModelStats::SetFallbackNodes(const std::string& device, int nodes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   devices_[device].fallback_nodes = nodes;
 }
 
 ModelStats::Totals ModelStats::totals() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return totals_;
 }
 
 void ModelStats::Collect(Scrape& scrape) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   scrape.Gauge("armature_model_ready", "Whether this version takes requests.", labels_, ready ? 1 : 0);
   scrape.Gauge("armature_model_memory_bytes", "Weights and plans, on every device.", labels_, memory_bytes);
   scrape.Gauge("armature_queue_length", "Requests waiting for a device.", labels_, queue_length);

@@ -6,10 +6,10 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "absl/status/status.h"
+#include "engine/tensor/mutex.h"
 #include "server/telemetry/clock.h"
 #include "server/telemetry/scrape.h"
 
@@ -72,12 +72,12 @@ class ModelStats {
 
   const Scrape::Labels labels_;
 
-  mutable std::mutex mutex_;
-  Totals totals_;
-  std::map<absl::StatusCode, uint64_t> requests_;
-  prometheus::Histogram request_seconds_;
-  prometheus::Histogram queue_seconds_;
-  std::map<std::string, DeviceSeries> devices_;
+  mutable Mutex mutex_;
+  Totals totals_ ABSL_GUARDED_BY(mutex_);
+  std::map<absl::StatusCode, uint64_t> requests_ ABSL_GUARDED_BY(mutex_);
+  prometheus::Histogram request_seconds_ ABSL_GUARDED_BY(mutex_);
+  prometheus::Histogram queue_seconds_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, DeviceSeries> devices_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Adds a sample of armature_requests_total.
