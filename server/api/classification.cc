@@ -10,6 +10,18 @@
 
 namespace armature::server {
 
+size_t BytesToClassify(const TensorInfo& scores, bool by_row, int64_t count, const std::vector<std::string>& labels) {
+  // The length, the largest float with its decimals, an index and the colons.
+  constexpr size_t kLongestWithoutLabel = 4 + 47 + 10 + 2;
+  size_t longest_label = 0;
+  for (const std::string& label : labels) longest_label = std::max(longest_label, label.size());
+  const int64_t rows = by_row ? std::max<int64_t>(scores.shape[0], 1) : 1;
+  const int64_t classes = scores.elements() / rows;
+  // The result's string doubles as it grows.
+  return scores.bytes() + scores.elements() * sizeof(float) + classes * sizeof(int64_t) +
+         2 * rows * std::min(count, classes) * (kLongestWithoutLabel + longest_label);
+}
+
 Classes Classify(const Tensor& scores, const QuantParams& quant, bool by_row, int64_t count,
                  const std::vector<std::string>& labels) {
   std::vector<float> values = scores.ToFloats();

@@ -59,6 +59,12 @@ absl::Status InferCall::Decode(const SharedMemory& shared_memory) {
     bytes += input.shared ? input.shared->bytes : input.values.size();
     alone = alone || std::ranges::count(input.shape, kDynamic) > 0;
   }
+  // The message has been read. Whatever else a client put in it would wait in the queue uncounted.
+  inference::ModelInferRequest spent;
+  spent.Swap(&request);
+  request.mutable_model_name()->swap(*spent.mutable_model_name());
+  if (!spent.id().empty()) request.mutable_id()->swap(*spent.mutable_id());
+  bytes += request.id().size() + decoded_.newest_wins_key.size();
   if (decoded_.profile) profile.emplace();
   alone = alone || decoded_.profile;
   DescribeShapes(signature.has_rows);
@@ -112,7 +118,7 @@ absl::StatusOr<void*> InferCall::AllocateOutput(int index, const TensorInfo& inf
 void InferCall::Finish(absl::Status status) {
   if (status.ok()) status = ComposeResponse();
   if (absl::IsCancelled(status) && Clock::now() + kDeadlineSkew >= deadline) {
-    status = absl::DeadlineExceededError("the request's deadline passed while it was queued");
+    status = absl::DeadlineExceededError("the request's deadline passed before it was answered");
   }
   Report(status);
   // A slow reader may keep the call for long, and it needs only the response.
@@ -120,7 +126,7 @@ void InferCall::Finish(absl::Status status) {
   decoded_ = {};
   pictures_.clear();
   outputs_.clear();
-  size_t response_bytes = 0;
+  size_t response_bytes = response.id().size();
   for (const std::string& raw : response.raw_output_contents()) response_bytes += raw.size();
   memory.Set(response_bytes);
   std::exchange(done, nullptr)(status);
@@ -135,10 +141,16 @@ absl::Status InferCall::ComposeResponse() {
     if (const absl::Status status = AddOutput(requested); !status.ok()) {
       return Within(NameTensor("output", model_->signature.outputs[requested.port].spec.name, model_->name), status);
     }
-    total += response.raw_output_contents().rbegin()->size();
+    if (!requested.shared) total += response.raw_output_contents().rbegin()->size();
   }
   if (total > kMaxResponseBytes) {
     return absl::ResourceExhaustedError(absl::StrCat("the outputs have ", total, " bytes; a response holds 2 GiB"));
+  }
+  for (int position = 0; position < decoded_.outputs.size(); ++position) {
+    const std::optional<SharedSpan>& span = decoded_.outputs[position].shared;
+    if (const absl::Status status = span ? MoveToSharedMemory(position, *span) : absl::OkStatus(); !status.ok()) {
+      return Within(NameTensor("output", response.outputs(position).name(), model_->name), status);
+    }
   }
   if (profile) (*response.mutable_parameters())["profile"].set_string_param(ProfileTable(*profile));
   return absl::OkStatus();
@@ -147,7 +159,7 @@ absl::Status InferCall::ComposeResponse() {
 absl::Status InferCall::AddOutput(const RequestedOutput& requested) {
   const Port& port = model_->signature.outputs[requested.port];
   Output& output = outputs_[requested.port];
-  Shape shape = port.ToClientShape(std::move(output.shape));
+  ARMATURE_ASSIGN_OR_RETURN(Shape shape, port.ToClientShape(std::move(output.shape)));
   std::string& raw = *response.add_raw_output_contents();
   auto& tensor = *response.add_outputs();
   tensor.set_name(port.spec.name);
@@ -155,23 +167,32 @@ absl::Status InferCall::AddOutput(const RequestedOutput& requested) {
     tensor.set_datatype(ToWireName(port.spec.type));
     raw = std::move(output.bytes);
   } else {
-    ARMATURE_ASSIGN_OR_RETURN(const Tensor scores,
-                              Tensor::Copy({port.spec.type, shape}, output.bytes.data(), output.bytes.size()));
     // Without a batch axis Triton ranks the whole tensor, which for several rows is of use to nobody.
     const bool by_row = model_->signature.max_batch_size > 0 ? !shape.empty() : shape.size() > 1 && shape[0] > 1;
+    const TensorInfo info{port.spec.type, shape};
+    ARMATURE_RETURN_IF_ERROR(memory.Grow(BytesToClassify(info, by_row, requested.classes, port.labels)));
+    ARMATURE_ASSIGN_OR_RETURN(const Tensor scores, Tensor::Copy(info, output.bytes.data(), output.bytes.size()));
     Classes classes = Classify(scores, port.spec.quant, by_row, requested.classes, port.labels);
     tensor.set_datatype(kBytesType);
     shape = std::move(classes.shape);
     raw = std::move(classes.raw);
   }
   tensor.mutable_shape()->Assign(shape.begin(), shape.end());
-  if (!requested.shared) return absl::OkStatus();
+  return absl::OkStatus();
+}
 
-  ARMATURE_RETURN_IF_ERROR(requested.shared->Write(raw));
-  auto& parameters = *tensor.mutable_parameters();
-  parameters["shared_memory_region"].set_string_param(requested.shared->region->name);
+absl::Status InferCall::MoveToSharedMemory(int position, const SharedSpan& span) {
+  std::string& raw = *response.mutable_raw_output_contents(position);
+  // A client that has given up may be using its memory for something else by now.
+  ARMATURE_RETURN_IF_ERROR(span.Write(raw, [this] {
+    if (cancelled) return absl::CancelledError("the client cancelled the request");
+    return Clock::now() < deadline ? absl::OkStatus()
+                                   : absl::DeadlineExceededError("the request's deadline has passed");
+  }));
+  auto& parameters = *response.mutable_outputs(position)->mutable_parameters();
+  parameters["shared_memory_region"].set_string_param(span.region->name);
   parameters["shared_memory_byte_size"].set_int64_param(raw.size());
-  raw = std::string();
+  std::string().swap(raw);
   return absl::OkStatus();
 }
 

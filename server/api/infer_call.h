@@ -48,6 +48,7 @@ class InferCall final : public Request {
 
   absl::Status PrepareInput(int index);
   absl::Status AddOutput(const RequestedOutput& requested);
+  absl::Status MoveToSharedMemory(int position, const SharedSpan& span);
   absl::Status ComposeResponse();
   void Report(const absl::Status& status);
 

@@ -1,6 +1,7 @@
 #include "server/api/request_decoding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -29,6 +30,9 @@ absl::StatusOr<uint64_t> Count(const Parameters& parameters, const char* name) {
   if (parameter == nullptr) return 0;
   if (parameter->has_uint64_param()) return parameter->uint64_param();
   if (parameter->has_int64_param() && parameter->int64_param() >= 0) return parameter->int64_param();
+  if (parameter->has_double_param()) {
+    if (const std::optional<int64_t> whole = ToWholeNumber(parameter->double_param()); whole >= 0) return *whole;
+  }
   return Invalid("has a parameter ", name, " that is not a whole number from 0 up");
 }
 
@@ -238,6 +242,11 @@ absl::StatusOr<DecodedRequest> DecodeRequest(inference::ModelInferRequest& messa
   ARMATURE_RETURN_IF_ERROR(DecodeInputs(message, signature, shared_memory, request.inputs));
   ARMATURE_RETURN_IF_ERROR(DecodeOutputs(message, signature, shared_memory, request.outputs));
   return request;
+}
+
+std::optional<int64_t> ToWholeNumber(double number) {
+  if (std::abs(number) < 0x1p53 && number == std::trunc(number)) return static_cast<int64_t>(number);
+  return std::nullopt;
 }
 
 std::string NameTensor(const char* kind, const std::string& tensor, const std::string& model) {

@@ -44,6 +44,9 @@ struct DecodedRequest {
 absl::StatusOr<DecodedRequest> DecodeRequest(inference::ModelInferRequest& message, const Signature& signature,
                                              const SharedMemory& shared_memory);
 
+// Some encoders write 2 as 2.0. From 2^53 on, such a number may already have been rounded, and is not taken.
+std::optional<int64_t> ToWholeNumber(double number);
+
 // 'input "x" of model "m"'.
 std::string NameTensor(const char* kind, const std::string& tensor, const std::string& model);
 

@@ -1,4 +1,5 @@
-// POST /v2/models/NAME/infer, with a body of JSON, of JSON and binary tensors, or of one picture file.
+// POST /v2/models/NAME/infer, with a body of JSON, of JSON and binary tensors, of one raw tensor, or of one
+// picture file.
 #pragma once
 
 #include <memory>

@@ -1,18 +1,16 @@
 #include "server/api/rest_json.h"
 
-#include <charconv>
-#include <cmath>
-#include <cstring>
+#include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "engine/tensor/float16.h"
 #include "engine/tensor/status.h"
-#include "server/api/byte_strings.h"
-#include "server/api/request_decoding.h"
-#include "server/repository/data_types.h"
+#include "engine/tensor/tensor_info.h"
+#include "server/api/json_outline.h"
+#include "server/api/json_tensor.h"
+#include "server/repository/text_file.h"
 #include "server/telemetry/log.h"
 
 namespace armature::server {
@@ -23,99 +21,14 @@ using google::protobuf::Message;
 using Json = nlohmann::json;
 using Parameters = google::protobuf::Map<std::string, inference::InferParameter>;
 
-// Element types for which the C++ type alone would not say how to read and write them.
-enum class Half : uint16_t {};
-enum class Flag : uint8_t {};
-
-// Calls `visit` with a value of the type's element.
-template <typename Visit>
-auto WithElement(DataType type, Visit visit) {
-  switch (type) {
-    case DataType::kFloat16:
-      return visit(Half{});
-    case DataType::kBool:
-      return visit(Flag{});
-    case DataType::kInt8:
-      return visit(int8_t{});
-    case DataType::kUint8:
-      return visit(uint8_t{});
-    case DataType::kInt16:
-      return visit(int16_t{});
-    case DataType::kUint16:
-      return visit(uint16_t{});
-    case DataType::kInt32:
-      return visit(int32_t{});
-    case DataType::kUint32:
-      return visit(uint32_t{});
-    case DataType::kInt64:
-      return visit(int64_t{});
-    case DataType::kFloat32:
-      break;
-  }
-  return visit(float{});
-}
-
-template <typename T>
-std::optional<T> ToElement(const Json& value) {
-  if constexpr (std::is_same_v<T, Flag>) {
-    if (value.is_boolean()) return Flag{value.get<bool>()};
-  } else if constexpr (std::is_same_v<T, Half>) {
-    if (value.is_number()) return Half{FloatToHalf(value.get<float>())};
-  } else if constexpr (std::is_same_v<T, float>) {
-    if (value.is_number()) return value.get<float>();
-  } else if (value.is_number_unsigned()) {
-    if (std::in_range<T>(value.get<uint64_t>())) return value.get<T>();
-  } else if (value.is_number_integer()) {
-    if (std::in_range<T>(value.get<int64_t>())) return value.get<T>();
-  } else if (value.is_number_float()) {
-    // Some encoders write 2 as 2.0. From 2^53 on, such a number may already have been rounded.
-    const auto number = value.get<double>();
-    const bool whole = std::abs(number) < 0x1p53 && number == std::trunc(number);
-    if (whole && std::in_range<T>(static_cast<int64_t>(number))) return static_cast<T>(number);
-  }
-  return std::nullopt;
-}
+// Of the names, parameters and id of an inference request, which are copied several times.
+constexpr size_t kMaxNamesBytes = 1 << 20;
 
 // Null if `object` is no object or has no such member.
 const Json& Member(const Json& object, const char* name) {
   static const Json kNull;
   const auto found = object.find(name);
   return found == object.end() ? kNull : *found;
-}
-
-// `data` may be flat or nested like the tensor.
-absl::Status Flatten(const Json& data, absl::FunctionRef<bool(const Json&)> append, int depth = 0) {
-  if (!data.is_array()) {
-    if (append(data)) return absl::OkStatus();
-    return Invalid("has ", data.is_object() ? "an object" : data.dump(),
-                   " in its data, which does not suit its datatype");
-  }
-  if (depth > kMaxRank) return Invalid("has data that is nested too deeply");
-  for (const Json& element : data) ARMATURE_RETURN_IF_ERROR(Flatten(element, append, depth + 1));
-  return absl::OkStatus();
-}
-
-absl::Status ReadData(const Json& data, const std::string& datatype, std::string& raw) {
-  if (datatype == kBytesType) {
-    // The only BYTES inputs are picture files, which JSON can carry in no other way.
-    const auto append = [&](const Json& value) {
-      std::string bytes;
-      if (!value.is_string() || !absl::Base64Unescape(value.get_ref<const std::string&>(), &bytes)) return false;
-      AppendByteString(bytes, raw);
-      return true;
-    };
-    return Flatten(data, append).ok() ? absl::OkStatus() : Invalid("is BYTES, so its data must be strings in base64");
-  }
-  const std::optional<DataType> type = FromWireName(datatype);
-  // No model takes such an input. The check against the model will say what it does take.
-  if (!type) return absl::OkStatus();
-  return WithElement(*type, [&]<typename T>(T) {
-    return Flatten(data, [&](const Json& value) {
-      const std::optional<T> element = ToElement<T>(value);
-      if (element) raw.append(reinterpret_cast<const char*>(&*element), sizeof(T));
-      return element.has_value();
-    });
-  });
 }
 
 absl::Status ReadParameters(const Json& owner, Parameters& parameters) {
@@ -142,7 +55,8 @@ absl::Status ReadParameters(const Json& owner, Parameters& parameters) {
 }
 
 // It takes its bytes from the front of `binary`.
-absl::Status ReadInput(const Json& json, std::string_view& binary, inference::ModelInferRequest& request) {
+absl::Status ReadInput(const Json& json, const JsonOutline& outline, std::string_view& binary, Reserve reserve,
+                       inference::ModelInferRequest& request) {
   auto& input = *request.add_inputs();
   input.set_name(Member(json, "name").get<std::string>());
   const Json& datatype = Member(json, "datatype");
@@ -150,9 +64,10 @@ absl::Status ReadInput(const Json& json, std::string_view& binary, inference::Mo
   if (!datatype.is_string() || !shape.is_array()) return Invalid("needs a \"datatype\" string and a \"shape\" array");
   input.set_datatype(datatype.get<std::string>());
   for (const Json& value : shape) {
-    const std::optional<int64_t> extent = ToElement<int64_t>(value);
-    if (!extent) return Invalid("has a shape that is not all whole numbers");
-    input.add_shape(*extent);
+    const bool fits =
+        value.is_number_unsigned() ? std::in_range<int64_t>(value.get<uint64_t>()) : value.is_number_integer();
+    if (!fits) return Invalid("has a shape that is not all whole numbers");
+    input.add_shape(value.get<int64_t>());
   }
   ARMATURE_RETURN_IF_ERROR(ReadParameters(json, *input.mutable_parameters()));
 
@@ -163,10 +78,16 @@ absl::Status ReadInput(const Json& json, std::string_view& binary, inference::Mo
     return Invalid("needs exactly one of \"data\", binary_data_size and shared_memory_region");
   }
   if (shared) return absl::OkStatus();
-  if (!data.is_null()) return ReadData(data, input.datatype(), *request.add_raw_input_contents());
+  if (!data.is_null()) {
+    const JsonData& values = outline.data[data.get<size_t>()];
+    ARMATURE_RETURN_IF_ERROR(reserve(BytesToReadJsonData(values, input.datatype())));
+    ARMATURE_ASSIGN_OR_RETURN(*request.add_raw_input_contents(), ReadJsonData(values, input.datatype(), input.shape()));
+    return absl::OkStatus();
+  }
   if (!size.is_number_unsigned() || size.get<uint64_t>() > binary.size()) {
     return Invalid("has a binary_data_size beyond the ", binary.size(), " bytes left after the JSON");
   }
+  ARMATURE_RETURN_IF_ERROR(reserve(size.get<size_t>()));
   request.add_raw_input_contents(binary.data(), size.get<size_t>());
   binary.remove_prefix(size.get<size_t>());
   return absl::OkStatus();
@@ -186,51 +107,10 @@ absl::Status ReadTensors(const Json& list, const char* kind, absl::FunctionRef<a
     const Json& name = Member(tensor, "name");
     if (!name.is_string()) return Invalid("each ", kind, " needs a \"name\" string");
     if (const absl::Status status = read(tensor); !status.ok()) {
-      return Invalid(kind, " \"", name.get<std::string>(), "\" ", status.message());
+      return absl::Status(status.code(), absl::StrCat(kind, " \"", name.get<std::string>(), "\" ", status.message()));
     }
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Json> Parse(std::string_view text) {
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    return Invalid("the body is not JSON: ", error.what());
-  }
-}
-
-template <typename T>
-void AppendNumber(T value, std::string& text) {
-  if constexpr (std::is_same_v<T, Flag>) {
-    text += value != Flag{} ? "true" : "false";
-  } else if constexpr (std::is_same_v<T, Half>) {
-    AppendNumber(HalfToFloat(static_cast<uint16_t>(value)), text);
-  } else if (!std::isfinite(value)) {
-    text += "null";
-  } else {
-    char digits[32];
-    text.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
-  }
-}
-
-// Straight to text, since a tree of values would take many times the tensor's memory.
-void AppendData(const inference::ModelInferResponse::InferOutputTensor& output, std::string_view raw,
-                std::string& text) {
-  text += ",\"data\":[";
-  if (const std::optional<DataType> type = FromWireName(output.datatype())) {
-    WithElement(*type, [&]<typename T>(T element) {
-      for (size_t at = 0; at < raw.size(); at += sizeof(T)) {
-        std::memcpy(&element, &raw[at], sizeof(T));
-        if (at > 0) text += ',';
-        AppendNumber(element, text);
-      }
-    });
-  } else {
-    const auto quote = [](std::string* out, std::string_view element) { *out += JsonString(element); };
-    text += absl::StrJoin(*SplitByteStrings(raw, ElementCount(output.shape())), ",", quote);
-  }
-  text += ']';
 }
 
 void AppendParameters(const Parameters& parameters, std::string& text) {
@@ -314,9 +194,20 @@ std::string FieldToJsonArray(const Message& message, const char* field) {
   return Dump(array);
 }
 
-absl::Status ParseInferRequest(std::string_view json, std::string_view binary, inference::ModelInferRequest& request,
-                               BinaryOutputs& binary_outputs) {
-  ARMATURE_ASSIGN_OR_RETURN(const Json root, Parse(json));
+absl::Status ParseInferRequest(std::string& body, size_t json_bytes, Reserve reserve,
+                               inference::ModelInferRequest& request, BinaryOutputs& binary_outputs) {
+  std::string_view binary = std::string_view(body).substr(json_bytes);
+  absl::Span<char> json(body.data(), json_bytes);
+  std::string utf8;
+  if (StartsAsUtf16({json.data(), json.size()})) {
+    ARMATURE_RETURN_IF_ERROR(Within("reading UTF-16", reserve(kDecodingBytesPerTextByte * json_bytes)));
+    absl::StatusOr<std::string> text = DecodeText(body.substr(0, json_bytes));
+    if (!text.ok()) return Invalid("the body ", text.status().message());
+    utf8 = *std::move(text);
+    json = absl::MakeSpan(utf8);
+  }
+  ARMATURE_ASSIGN_OR_RETURN(const JsonOutline outline, ParseOutline(json, kMaxNamesBytes));
+  const Json& root = outline.root;
   if (const Json& id = Member(root, "id"); !id.is_null()) {
     if (!id.is_string()) return Invalid("the request has an \"id\" that is not a string");
     request.set_id(id.get<std::string>());
@@ -325,8 +216,9 @@ absl::Status ParseInferRequest(std::string_view json, std::string_view binary, i
     return Invalid("the request ", status.message());
   }
   binary_outputs.by_default = Member(Member(root, "parameters"), "binary_data_output") == true;
-  ARMATURE_RETURN_IF_ERROR(ReadTensors(Member(root, "inputs"), "input",
-                                       [&](const Json& input) { return ReadInput(input, binary, request); }));
+  ARMATURE_RETURN_IF_ERROR(ReadTensors(Member(root, "inputs"), "input", [&](const Json& input) {
+    return ReadInput(input, outline, binary, reserve, request);
+  }));
   if (!binary.empty()) return Invalid("the body ends in ", binary.size(), " bytes that belong to no input");
   const Json& outputs = Member(root, "outputs");
   if (outputs.is_null()) return absl::OkStatus();
@@ -334,38 +226,59 @@ absl::Status ParseInferRequest(std::string_view json, std::string_view binary, i
                      [&](const Json& output) { return ReadOutput(output, request, binary_outputs); });
 }
 
-std::vector<std::string> WriteInferResponse(inference::ModelInferResponse& response,
-                                            const BinaryOutputs& binary_outputs) {
-  std::vector<std::string> parts(1);
-  std::string text = absl::StrCat("{\"model_name\":", JsonString(response.model_name()),
-                                  ",\"model_version\":", JsonString(response.model_version()));
-  if (!response.id().empty()) absl::StrAppend(&text, ",\"id\":", JsonString(response.id()));
-  AppendParameters(response.parameters(), text);
-  text += ",\"outputs\":[";
+size_t TextBytesOfOutputs(const inference::ModelInferResponse& response, const BinaryOutputs& binary_outputs) {
+  size_t bytes = 0;
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    if (binary_outputs.Has(i)) continue;
+    bytes += BytesToWriteJsonData(response.raw_output_contents(i), response.outputs(i).datatype());
+  }
+  return bytes;
+}
+
+ResponseBody WriteInferResponse(inference::ModelInferResponse& response, const BinaryOutputs& binary_outputs) {
+  ResponseBody body;
+  std::vector<std::string>& parts = body.parts;
+  std::vector<std::string> binary;
+  parts.push_back(absl::StrCat("{\"model_name\":", JsonString(response.model_name()),
+                               ",\"model_version\":", JsonString(response.model_version())));
+  if (!response.id().empty()) absl::StrAppend(&parts.back(), ",\"id\":", JsonString(response.id()));
+  AppendParameters(response.parameters(), parts.back());
+  parts.back() += ",\"outputs\":[";
   for (int i = 0; i < response.outputs_size(); ++i) {
     auto& output = *response.mutable_outputs(i);
-    std::string& raw = *response.mutable_raw_output_contents(i);
-    absl::StrAppend(&text, i > 0 ? "," : "", "{\"name\":", JsonString(output.name()), ",\"datatype\":\"",
+    std::string raw = std::move(*response.mutable_raw_output_contents(i));
+    absl::StrAppend(&parts.back(), i > 0 ? "," : "", "{\"name\":", JsonString(output.name()), ",\"datatype\":\"",
                     output.datatype(), "\",\"shape\":", ToString(output.shape()));
     const bool shared = output.parameters().contains("shared_memory_region");
     if (!shared && binary_outputs.Has(i)) {
       (*output.mutable_parameters())["binary_data_size"].set_int64_param(raw.size());
-      parts.push_back(std::move(raw));
+      binary.push_back(std::move(raw));
     } else if (!shared) {
-      AppendData(output, raw, text);
+      parts.back() += ",\"data\":[";
+      WriteJsonData(raw, output.datatype(), output.shape(), parts);
+      parts.back() += ']';
     }
-    AppendParameters(output.parameters(), text);
-    text += '}';
+    AppendParameters(output.parameters(), parts.back());
+    parts.back() += '}';
   }
-  parts.front() = std::move(text += "]}");
-  return parts;
+  parts.back() += "]}";
+  if (binary.empty()) return body;
+  body.json_bytes = 0;
+  for (const std::string& part : parts) *body.json_bytes += part.size();
+  std::ranges::move(binary, std::back_inserter(parts));
+  return body;
 }
 
 absl::Status ParseLoadRequest(std::string_view json, inference::RepositoryModelLoadRequest& request) {
   if (json.empty()) return absl::OkStatus();
-  ARMATURE_ASSIGN_OR_RETURN(const Json root, Parse(json));
+  if (json.size() > kMaxNamesBytes) {
+    return Invalid("the body has over ", kMaxNamesBytes, " bytes; it may hold a config, but no model files");
+  }
+  absl::StatusOr<std::string> text = DecodeText(std::string(json));
+  if (!text.ok()) return Invalid("the body ", text.status().message());
+  ARMATURE_ASSIGN_OR_RETURN(const JsonOutline outline, ParseOutline(absl::MakeSpan(*text), text->size()));
   Parameters parameters;
-  ARMATURE_RETURN_IF_ERROR(ReadParameters(root, parameters));
+  ARMATURE_RETURN_IF_ERROR(ReadParameters(outline.root, parameters));
   for (const auto& [name, value] : parameters)
     (*request.mutable_parameters())[name].set_string_param(value.string_param());
   return absl::OkStatus();

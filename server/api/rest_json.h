@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "proto/inference.pb.h"
 
@@ -26,13 +27,22 @@ struct BinaryOutputs {
   }
 };
 
-// Fills in all of `request` but the model's name and version. `binary` is what follows the JSON in the body.
-absl::Status ParseInferRequest(std::string_view json, std::string_view binary, inference::ModelInferRequest& request,
-                               BinaryOutputs& binary_outputs);
+// Called with each amount of memory before it is taken.
+using Reserve = absl::FunctionRef<absl::Status(size_t bytes)>;
 
-// The JSON, then each binary output, which is moved out of `response`.
-std::vector<std::string> WriteInferResponse(inference::ModelInferResponse& response,
-                                            const BinaryOutputs& binary_outputs);
+// Fills in all of `request` but the model's name and version. Binary tensors follow the JSON, which is overwritten.
+absl::Status ParseInferRequest(std::string& body, size_t json_bytes, Reserve reserve,
+                               inference::ModelInferRequest& request, BinaryOutputs& binary_outputs);
+
+struct ResponseBody {
+  std::vector<std::string> parts;    // The JSON, then each binary output.
+  std::optional<size_t> json_bytes;  // Set if there are binary outputs.
+};
+
+// The most that the outputs which are not binary take as JSON.
+size_t TextBytesOfOutputs(const inference::ModelInferResponse& response, const BinaryOutputs& binary_outputs);
+// The values are moved out of `response`.
+ResponseBody WriteInferResponse(inference::ModelInferResponse& response, const BinaryOutputs& binary_outputs);
 
 // The "config" among the parameters of a load request's body.
 absl::Status ParseLoadRequest(std::string_view json, inference::RepositoryModelLoadRequest& request);

@@ -50,10 +50,12 @@ SharedRegion::~SharedRegion() { close(file); }
 
 absl::Status SharedSpan::Read(void* target) const { return Transfer(*this, static_cast<char*>(target), bytes, pread); }
 
-absl::Status SharedSpan::Write(const std::string& contents) const {
+absl::Status SharedSpan::Write(const std::string& contents, absl::FunctionRef<absl::Status()> still_wanted) const {
   if (contents.size() > bytes) {
     return Invalid("takes ", contents.size(), " bytes, but its shared_memory_byte_size is ", bytes);
   }
+  const MutexLock lock(region->writing);
+  ARMATURE_RETURN_IF_ERROR(still_wanted());
   return Transfer(*this, contents.data(), contents.size(), pwrite);
 }
 
@@ -66,7 +68,7 @@ absl::Status SharedMemory::Register(const std::string& name, const std::string& 
   const auto region = std::make_shared<const SharedRegion>(name, key, offset, bytes, file);
   ARMATURE_RETURN_IF_ERROR(CheckBacked(*region));
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (regions_.size() >= kMaxRegions) {
     return absl::ResourceExhaustedError(absl::StrCat("there are already ", kMaxRegions, " shared memory regions"));
   }
@@ -75,13 +77,13 @@ absl::Status SharedMemory::Register(const std::string& name, const std::string& 
 }
 
 void SharedMemory::Unregister(const std::string& name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(regions_, [&](const auto& entry) { return name.empty() || entry.first == name; });
 }
 
 absl::StatusOr<std::vector<std::shared_ptr<const SharedRegion>>> SharedMemory::List(const std::string& name) const {
   std::vector<std::shared_ptr<const SharedRegion>> regions;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [region_name, region] : regions_) {
     if (name.empty() || region_name == name) regions.push_back(region);
   }
@@ -92,7 +94,7 @@ absl::StatusOr<std::vector<std::shared_ptr<const SharedRegion>>> SharedMemory::L
 }
 
 absl::StatusOr<SharedSpan> SharedMemory::Find(const std::string& name, uint64_t offset, uint64_t bytes) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = regions_.find(name);
   if (found == regions_.end()) return Invalid("no shared memory region \"", name, "\" is registered");
   if (!Fits(offset, bytes, found->second->bytes)) {

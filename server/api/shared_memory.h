@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "engine/tensor/mutex.h"
 
 namespace armature::server {
 
@@ -24,6 +25,7 @@ struct SharedRegion {
   const uint64_t offset;
   const uint64_t bytes;
   const int file;
+  mutable Mutex writing;
 };
 
 // A part of a region. It keeps the region open, should that be unregistered while a request uses it.
@@ -34,7 +36,9 @@ struct SharedSpan {
 
   // Reads all of the span.
   absl::Status Read(void* target) const;
-  absl::Status Write(const std::string& contents) const;
+  // Writes nothing if `still_wanted` fails. No other write to the region comes between the two, so an abandoned
+  // request cannot overwrite the answer to its retry.
+  absl::Status Write(const std::string& contents, absl::FunctionRef<absl::Status()> still_wanted) const;
 };
 
 class SharedMemory {
@@ -51,8 +55,8 @@ class SharedMemory {
 
  private:
   const bool allowed_;
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const SharedRegion>> regions_;
+  mutable Mutex mutex_;
+  std::map<std::string, std::shared_ptr<const SharedRegion>> regions_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature::server

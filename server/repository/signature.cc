@@ -19,6 +19,16 @@ using google::protobuf::RepeatedPtrField;
 
 bool HasDynamicRows(const Port& port) { return !port.spec.shape.empty() && port.spec.shape[0] == kDynamic; }
 
+bool Matches(absl::Span<const int64_t> pattern, absl::Span<const int64_t> shape) {
+  return std::ranges::equal(
+      pattern, shape, [](int64_t expected, int64_t extent) { return expected == kDynamic || expected == extent; });
+}
+
+// Whether `shape` is [1] for a scalar, or [N,1] for one value a row.
+bool HasSpareAxis(const TensorSpec& spec, absl::Span<const int64_t> shape) {
+  return spec.has_shape && spec.shape.size() <= 1 && shape.size() == spec.shape.size() + 1 && shape.back() == 1;
+}
+
 // `to`, with its dynamic extents taken in turn from where `from` has them in `shape`.
 Shape Translate(const Shape& shape, const Shape& from, Shape to) {
   auto next = to.begin();
@@ -84,6 +94,10 @@ absl::Status Apply(const inference::ModelConfig& config, const Entry& entry, Por
       return Invalid("dims ", ToString(dims), " and reshape ", ToString(*port.model_shape), " differ in size");
     }
     port.spec.shape = dims;
+  } else if (HasSpareAxis(port.spec, dims)) {
+    ARMATURE_ASSIGN_OR_RETURN(port.model_shape, Narrow(port.spec, Shape(dims.begin(), dims.end() - 1)));
+    port.spec.shape = *port.model_shape;
+    port.spec.shape.push_back(1);
   } else {
     ARMATURE_ASSIGN_OR_RETURN(port.spec.shape, Narrow(port.spec, dims));
   }
@@ -176,18 +190,19 @@ void Complete(const std::vector<Port>& ports, RepeatedPtrField<Entry>& entries, 
 }  // namespace
 
 bool Port::Accepts(absl::Span<const int64_t> shape) const {
-  return !spec.has_shape || std::ranges::equal(spec.shape, shape, [](int64_t expected, int64_t extent) {
-    return expected == kDynamic || expected == extent;
-  });
+  return !spec.has_shape || Matches(spec.shape, shape.first(shape.size() - HasSpareAxis(spec, shape)));
 }
 
 Shape Port::ToModelShape(Shape client_shape) const {
+  if (HasSpareAxis(spec, client_shape)) client_shape.pop_back();
   return model_shape ? Translate(client_shape, spec.shape, *model_shape) : std::move(client_shape);
 }
 
-Shape Port::ToClientShape(Shape shape_in_model) const {
-  if (!model_shape || model_shape->size() != shape_in_model.size()) return shape_in_model;
-  return Translate(shape_in_model, *model_shape, spec.shape);
+absl::StatusOr<Shape> Port::ToClientShape(Shape shape_in_model) const {
+  if (!model_shape) return shape_in_model;
+  if (Matches(*model_shape, shape_in_model)) return Translate(shape_in_model, *model_shape, spec.shape);
+  return Invalid("the model gave shape ", ToString(shape_in_model), ", but the config's reshape expects ",
+                 ToString(*model_shape));
 }
 
 absl::StatusOr<Signature> MakeSignature(const std::vector<TensorSpec>& inputs, const std::vector<TensorSpec>& outputs,

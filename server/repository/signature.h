@@ -20,9 +20,11 @@ struct Port {
   std::vector<std::string> labels;
   bool hidden = false;  // An output that the config leaves out.
 
+  // A scalar may also come as [1], and one value a row as [N,1], because Triton has no other way to write them.
   bool Accepts(absl::Span<const int64_t> shape) const;
   Shape ToModelShape(Shape client_shape) const;
-  Shape ToClientShape(Shape shape_in_model) const;
+  // Fails if the model gave another shape than `reshape` says.
+  absl::StatusOr<Shape> ToClientShape(Shape shape_in_model) const;
 };
 
 struct Signature {

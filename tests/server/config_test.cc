@@ -94,7 +94,7 @@ TEST(Signature, TritonConfigNarrowsReshapesAndHides) {
       output { name: "z" data_type: TYPE_INT64 dims: [1] reshape { shape: [] } })"));
   EXPECT_THAT(signature.inputs[0].spec.shape, ElementsAre(-1, 3, 8, -1));
   EXPECT_TRUE(signature.outputs[0].hidden);
-  EXPECT_THAT(signature.outputs[1].ToClientShape({5}), ElementsAre(5, 1));
+  EXPECT_THAT(Must(signature.outputs[1].ToClientShape({5})), ElementsAre(5, 1));
 }
 
 TEST(Signature, QuantizationIsPublishedExactly) {

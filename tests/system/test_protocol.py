@@ -253,7 +253,7 @@ def test_whole_numbers_may_have_a_point(server):
 
 BAD_BODIES = [
     (b"{", {}, 400, "not JSON"),
-    (b"[" * 100_000 + b"]" * 100_000, {}, 400, '"inputs"'),
+    (b"[" * 100_000 + b"]" * 100_000, {}, 400, "nested over"),
     (body(data=[1, 2, 3]), {}, 400, "has 12 bytes; expected 16"),
     (body(data=[1, "2", 3, 4]), {}, 400, 'has "2" in its data'),
     (body(shape=[2.5, 2]), {}, 400, "whole numbers"),

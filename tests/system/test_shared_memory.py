@@ -5,6 +5,7 @@ import uuid
 
 import numpy as np
 import pytest
+from processes import wait_for
 from system import clients
 from system.clients import Refusal, connect, install, random_array
 
@@ -57,3 +58,25 @@ def test_tensors_in_shared_memory(region, serve, api):
 def test_it_is_off_by_default(region, serve):
     with connect(serve()) as client, pytest.raises(Refusal, match="--allow-shared-memory"):
         client.register_system_shared_memory("r", region[0], X.nbytes)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+def test_an_abandoned_request_writes_nothing(region, folder, serve, ending):
+    key, handle = region
+    steps = "".join(f"a{i + 1} = Softmax(a{i}) " for i in range(1000))
+    text = f"(float[N,1] x) => (float[1,1] y) {{ t = Transpose(x) a0 = Mul(x, t) {steps} y = ReduceMax(a1000) }}"
+    install(folder, "slow", clients.model(text))
+    server = serve("--allow-shared-memory")
+    with connect(server) as client:
+        client.register_system_shared_memory("r", key, X.nbytes)
+    place = {"shared_memory_region": {"string_param": "r"}, "shared_memory_byte_size": {"int64_param": 4}}
+    message = clients.request("slow", random_array(2000, 1), outputs=[{"name": "y", "parameters": place}])
+    idle = server.metric("armature_memory_reserved_bytes")
+    call = clients.stub(server).ModelInfer.future(message, timeout=0.2 if ending == "expired" else None)
+    if ending == "cancelled":
+        # It has begun to run once it has working memory.
+        wait_for(lambda: server.metric("armature_memory_reserved_bytes") > idle + (8 << 20))
+        call.cancel()
+    wait_for(lambda: server.metric("armature_requests_total", model="slow"))
+    assert not server.metric("armature_requests_total", model="slow", code="OK")
+    np.testing.assert_array_equal(shm.get_contents_as_numpy(handle, np.float32, X.shape), X)
