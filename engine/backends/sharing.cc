@@ -23,12 +23,6 @@ int64_t Sharing::Turns(int64_t tasks) const {
   return turns;
 }
 
-int64_t Sharing::Round() const {
-  int slowest = 1;
-  for (const Crew& crew : crews) slowest = std::max(slowest, crew.threads > 0 ? crew.pace : 1);
-  return TasksIn(slowest);
-}
-
 int64_t Sharing::TasksOf(int crew, int64_t tasks) const {
   if (crews.size() == 1) return tasks;
   const int64_t turns = Turns(tasks);

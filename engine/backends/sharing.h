@@ -21,8 +21,8 @@ struct Sharing {
   int64_t TasksIn(int64_t turns) const;
   // The fewest turns in which so many tasks end.
   int64_t Turns(int64_t tasks) const;
-  // The fewest tasks of which every thread gets one without holding the others up.
-  int64_t Round() const;
+  // Whether slow threads make that fewer.
+  bool UsesSlowThreads(int64_t tasks) const { return Turns(tasks) * fast_threads() < tasks; }
   // How many of `tasks` the crew starts with. Slow crews get only what the fast ones could not end as early.
   int64_t TasksOf(int crew, int64_t tasks) const;
   // Differs between two sharings, but for a rare coincidence. Never 0.

@@ -15,8 +15,8 @@ constexpr int kSpinsBeforeYield = 1000;
 // About a hundred more, which bridges the gap between the runs of a busy caller.
 constexpr int kSpinsBeforeSleep = 1200;
 
-// A shorter task times the moving of its data more than the core.
-constexpr double kShortestTimedTask = 10e-6;
+// A shorter call times the moving of its data more than the core.
+constexpr double kShortestTimedCall = 10e-6;
 
 // Waits a moment. After a while it lets others run, in case the thread it waits for has no core.
 void Relax(int spins) {
@@ -30,13 +30,22 @@ void Relax(int spins) {
 
 }  // namespace
 
-int64_t Team::Share::Take(bool front) {
+void Team::Share::Assign(uint64_t begin, uint64_t end, Grain grain) {
+  range_.store(begin | end << 32 | uint64_t{grain == Grain::kShare} << 63, std::memory_order_release);
+}
+
+bool Team::Share::Take(bool front, int64_t& begin, int64_t& end) {
   uint64_t range = range_.load(std::memory_order_relaxed);
   while (true) {
-    const auto begin = static_cast<uint32_t>(range), end = static_cast<uint32_t>(range >> 32);
-    if (begin >= end) return kNone;
-    const uint64_t rest = front ? range + 1 : range - (uint64_t{1} << 32);
-    if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire)) return front ? begin : end - 1;
+    begin = static_cast<uint32_t>(range);
+    end = static_cast<int64_t>(range >> 32) & kMaxCount;
+    if (begin >= end) return false;
+    uint64_t rest = 0;
+    if (range >> 63 == 0) {
+      rest = front ? range + 1 : range - (uint64_t{1} << 32);
+      front ? end = begin + 1 : begin = end - 1;
+    }
+    if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire)) return true;
   }
 }
 
@@ -73,26 +82,26 @@ Team::~Team() {
   for (std::thread& helper : helpers_) helper.join();
 }
 
-void Team::Run(uint64_t count, Task task) {
+void Team::Run(int64_t count, Grain grain, Task task) {
   task_ = &task;
   unfinished_.store(count, std::memory_order_relaxed);
-  uint64_t begin = 0;
+  int64_t begin = 0;
   for (int index = 0; begin < count; ++index) {
-    const uint64_t tasks = sharing_.TasksOf(index, static_cast<int64_t>(count));
+    const int64_t tasks = sharing_.TasksOf(index, count);
     if (tasks == 0) continue;
     const int threads = sharing_.crews[index].threads;
     const auto boundary = [&](int rank) { return begin + (tasks * rank + threads - 1) / threads; };
     for (int rank = 0; rank < threads; ++rank) {
-      shares_[crews_[index].first + rank].Assign(boundary(rank), boundary(rank + 1));
+      shares_[crews_[index].first + rank].Assign(boundary(rank), boundary(rank + 1), grain);
     }
     crews_[index].Announce();
     begin += tasks;
   }
-  Work(0, /*steals=*/true);
+  const double seconds = Work(0, /*steals=*/true);
   for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; spins += spins < kSpinsBeforeYield) {
     Relax(spins);
   }
-  if (crews_.size() > 1) Measure();
+  if (crews_.size() > 1) Measure(seconds);
 }
 
 void Team::ChangeAwake(int change) {
@@ -116,21 +125,20 @@ void Team::SetOnline(const std::vector<int>& cpus) {
   }
 }
 
-void Team::Work(int thread, bool steals) {
+double Team::Work(int thread, bool steals) {
   using Clock = std::chrono::steady_clock;
   const bool timed = crews_.size() > 1;
   const Clock::time_point start = timed ? Clock::now() : Clock::time_point{};
-  uint64_t done = 0;
+  int64_t done = 0;
   for (int offset = 0; offset < (steals ? threads() : 1); ++offset) {
     Share& share = shares_[(thread + offset) % threads()];
-    for (int64_t index; (index = share.Take(offset == 0)) != Share::kNone; ++done) (*task_)(index, thread);
+    for (int64_t begin, end; share.Take(offset == 0, begin, end); done += end - begin) (*task_)(begin, end, thread);
   }
-  if (done == 0) return;
-  if (timed) {
-    const float seconds = std::chrono::duration<float>(Clock::now() - start).count();
-    shares_[thread].task_seconds.store(seconds / static_cast<float>(done), std::memory_order_relaxed);
-  }
+  if (done == 0) return 0;
+  const float seconds = timed ? std::chrono::duration<float>(Clock::now() - start).count() : 0;
+  if (timed) shares_[thread].index_seconds.store(seconds / static_cast<float>(done), std::memory_order_relaxed);
   unfinished_.fetch_sub(done, std::memory_order_release);
+  return seconds;
 }
 
 void Team::Help(Crew& crew, int thread) {
@@ -156,16 +164,16 @@ void Team::Help(Crew& crew, int thread) {
 }
 
 // A crew is as slow as its slowest thread, since the call waits for that one.
-void Team::Measure() {
+void Team::Measure(double seconds) {
   const auto take = [&](int thread) -> double {
-    std::atomic<float>& seconds = shares_[thread].task_seconds;
-    return seconds.load(std::memory_order_relaxed) == 0 ? 0 : seconds.exchange(0, std::memory_order_relaxed);
+    std::atomic<float>& sample = shares_[thread].index_seconds;
+    return sample.load(std::memory_order_relaxed) == 0 ? 0 : sample.exchange(0, std::memory_order_relaxed);
   };
   const double own = take(0);
   for (auto crew = crews_.begin() + 1; crew != crews_.end(); ++crew) {
     double longest = 0;
     for (int rank = 0; rank < crew->kind.threads; ++rank) longest = std::max(longest, take(crew->first + rank));
-    longest > 0 && own >= kShortestTimedTask ? crew->pace.Record(longest / own) : crew->pace.RecordNothing();
+    longest > 0 && seconds >= kShortestTimedCall ? crew->pace.Record(longest / own) : crew->pace.RecordNothing();
   }
 }
 

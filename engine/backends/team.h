@@ -17,7 +17,10 @@ namespace armature {
 // core delays nothing. Holding an index is what entitles a helper to read the task.
 class Team {
  public:
-  using Task = absl::FunctionRef<void(int64_t index, int thread)>;
+  using Task = absl::FunctionRef<void(int64_t begin, int64_t end, int thread)>;
+  // What a task covers: one index, or a thread's whole share, so that a slow thread gets a smaller task.
+  enum class Grain { kIndex, kShare };
+  static constexpr int64_t kMaxCount = INT32_MAX;
 
   // Takes `threads` of the machine's cores, fastest first. The caller is thread 0, of the first crew.
   Team(const std::vector<CoreKind>& machine, int threads);
@@ -27,7 +30,8 @@ class Team {
   // For the caller's thread. It changes only as a run starts, in ChangeAwake.
   const Sharing& sharing() const { return sharing_; }
 
-  void Run(uint64_t count, Task task);
+  // Returns when tasks have covered each index below `count`.
+  void Run(int64_t count, Grain grain, Task task);
   // Helpers spin rather than sleep while the changes add up to more than 0.
   void ChangeAwake(int change);
   // Rests the helpers that are left without a core, and puts the others back on theirs. Any thread may call it.
@@ -37,15 +41,15 @@ class Team {
   // The indices that one thread starts with. Its owner takes from the front and others from the back.
   class alignas(64) Share {
    public:
-    static constexpr int64_t kNone = -1;
-    void Assign(uint64_t begin, uint64_t end) { range_.store(begin | end << 32, std::memory_order_release); }
-    int64_t Take(bool front);
+    void Assign(uint64_t begin, uint64_t end, Grain grain);
+    // False if nothing is left.
+    bool Take(bool front, int64_t& begin, int64_t& end);
 
-    // What a task took its owner in the last call, or 0.
-    std::atomic<float> task_seconds = 0;
+    // What an index took its owner in the last call, or 0.
+    std::atomic<float> index_seconds = 0;
 
    private:
-    std::atomic<uint64_t> range_ = 0;
+    std::atomic<uint64_t> range_ = 0;  // From the top: a bit for kShare, the end, and 32 bits of the beginning.
   };
 
   struct Crew {
@@ -62,9 +66,10 @@ class Team {
     std::atomic<int> sleepers = 0;
   };
 
-  void Work(int thread, bool steals);
+  // Returns the seconds that it worked, if there is more than one crew.
+  double Work(int thread, bool steals);
   void Help(Crew& crew, int thread);
-  void Measure();
+  void Measure(double seconds);
   void UpdateSharing();
 
   const bool pins_;

@@ -24,7 +24,9 @@ ThreadPool::~ThreadPool() = default;
 int ThreadPool::threads() const { return team_->threads(); }
 
 void ThreadPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t, int)> task) {
-  if (count > 1 && count <= UINT32_MAX && threads() > 1) return team_->Run(count, task);
+  if (count > 1 && count <= Team::kMaxCount && threads() > 1) {
+    return team_->Run(count, Team::Grain::kIndex, [&](int64_t index, int64_t, int thread) { task(index, thread); });
+  }
   for (int64_t index = 0; index < count; ++index) task(index, 0);
 }
 

@@ -79,15 +79,27 @@ class RowStep final : public Step {
   void Run(const Frame& frame) const override {
     const Grid grid = GridFor(frame);
     const RowKernel::Traits& traits = stages_.back().kernel->traits();
-    frame.ParallelFor(batch_ * grid.bands * grid.slices, [&](int64_t index, char* scratch) {
-      const int64_t slice = index % grid.slices, band = index / grid.slices % grid.bands;
-      const int64_t item = index / grid.slices / grid.bands;
-      const int64_t begin = PieceStart(output_.shape.height, grid.bands, band, traits.row_step);
-      const int64_t end = PieceStart(output_.shape.height, grid.bands, band + 1, traits.row_step);
+    const int64_t height = output_.shape.height;
+    const auto run = [&](int64_t item, int64_t begin, int64_t end, int64_t first_part, int64_t end_part,
+                         char* scratch) {
       if (stages_.size() > 1) return RunDepthFirst(frame, item, begin, end, scratch);
       stages_[0].kernel->Run({input_.At(frame, item), output_.At(frame, item), stages_[0].residual.At(frame, item),
-                              begin, end, PieceStart(traits.parts, grid.slices, slice),
-                              PieceStart(traits.parts, grid.slices, slice + 1), scratch});
+                              begin, end, first_part, end_part, scratch});
+    };
+    if (grid.bands == kUneven) {
+      return frame.ParallelShares(row_steps(), [&](int64_t begin, int64_t end, char* scratch) {
+        run(0, begin * traits.row_step, std::min(end * traits.row_step, height), 0, traits.parts, scratch);
+      });
+    }
+    if (grid.slices == kUneven) {
+      return frame.ParallelShares(
+          traits.parts, [&](int64_t begin, int64_t end, char* scratch) { run(0, 0, height, begin, end, scratch); });
+    }
+    frame.ParallelFor(batch_ * grid.bands * grid.slices, [&](int64_t index, char* scratch) {
+      const int64_t slice = index % grid.slices, band = index / grid.slices % grid.bands;
+      run(index / grid.slices / grid.bands, PieceStart(height, grid.bands, band, traits.row_step),
+          PieceStart(height, grid.bands, band + 1, traits.row_step), PieceStart(traits.parts, grid.slices, slice),
+          PieceStart(traits.parts, grid.slices, slice + 1), scratch);
     });
   }
 
@@ -100,7 +112,9 @@ class RowStep final : public Step {
     int64_t ring_offset = 0;
   };
 
-  // Each image is cut into bands of rows times slices of channels.
+  // Each image is cut into bands of rows times slices of channels. kUneven is one for each thread, sized to its pace.
+  static constexpr int16_t kUneven = 0;
+  static constexpr double kNoGrid = std::numeric_limits<double>::infinity();
   struct alignas(8) Grid {
     uint32_t sharing = 0;  // The fingerprint of what it was chosen for.
     int16_t bands = 1;
@@ -119,12 +133,15 @@ class RowStep final : public Step {
     return bytes;
   }
 
-  // Cycles of the largest task. Each band reads the weights again and, in a chain, repeats its neighbour's last rows.
-  double TaskCycles(int64_t bands, int64_t slices) const {
+  int64_t row_steps() const { return DivideUp(output_.shape.height, stages_.back().kernel->traits().row_step); }
+
+  // Cycles of a task of so many row steps and parts. Each band reads the weights again and, in a chain, repeats its
+  // neighbour's last rows.
+  double TaskCycles(int64_t steps, int64_t parts) const {
     constexpr double kCyclesPerByte = 1.0 / 16, kCyclesPerTask = 300;
     const RowKernel::Traits& last = stages_.back().kernel->traits();
-    const double part = static_cast<double>(DivideUp(last.parts, slices)) / static_cast<double>(last.parts);
-    int64_t height = output_.shape.height, rows = DivideUp(DivideUp(height, last.row_step), bands) * last.row_step;
+    const double part = static_cast<double>(parts) / static_cast<double>(last.parts);
+    int64_t height = output_.shape.height, rows = steps * last.row_step;
     double cycles = kCyclesPerTask, share = 0;
     for (size_t i = stages_.size(); i-- > 0;) {
       const RowKernel::Traits& traits = stages_[i].kernel->traits();
@@ -135,7 +152,22 @@ class RowStep final : public Step {
     }
     // Slices read rows that another core made, which is slower than reading one's own.
     const double read = input_bytes_ * share * (last.parts_share_input ? 1 : part);
-    return cycles + read * kCyclesPerByte * (slices > 1 ? 2 : 1);
+    return cycles + read * kCyclesPerByte * (parts < last.parts ? 2 : 1);
+  }
+
+  // Cycles until the last thread has ended its own share of the rows, or else of the parts.
+  double UnevenCycles(const Sharing& sharing, bool of_rows) const {
+    const int64_t parts = stages_.back().kernel->traits().parts, count = of_rows ? row_steps() : parts;
+    if (batch_ > 1 || (!of_rows && stages_.size() > 1) || !sharing.UsesSlowThreads(count)) return kNoGrid;
+    double longest = 0;
+    for (int crew = 0; crew < std::ssize(sharing.crews); ++crew) {
+      const int64_t tasks = sharing.TasksOf(crew, count);
+      if (tasks == 0) continue;
+      const int64_t each = DivideUp(tasks, sharing.crews[crew].threads);
+      const double cycles = of_rows ? TaskCycles(each, parts) : TaskCycles(row_steps(), each);
+      longest = std::max(longest, cycles * sharing.crews[crew].pace);
+    }
+    return longest;
   }
 
   Grid GridFor(const Frame& frame) const {
@@ -143,22 +175,28 @@ class RowStep final : public Step {
     const Sharing& sharing = frame.sharing();
     if (best.sharing == sharing.Fingerprint()) return best;
     best = {sharing.Fingerprint()};
-    const RowKernel::Traits& last = stages_.back().kernel->traits();
-    const int64_t most = std::min<int64_t>(frame.TaskCount(TaskCycles(1, 1) * static_cast<double>(batch_)) * 2, 1024);
-    double least = std::numeric_limits<double>::infinity();
-    for (int64_t bands = 1; bands <= std::min(most, DivideUp(output_.shape.height, last.row_step)); ++bands) {
-      for (int64_t slices = 1; bands * slices <= most && slices <= (stages_.size() > 1 ? 1 : last.parts); ++slices) {
+    // Cores never finish together, and the longer a task, the longer the others wait for the last one.
+    constexpr double kWait = 0.1, kCyclesToShare = 1500;
+    double least = kNoGrid;
+    const auto consider = [&](int64_t bands, int64_t slices, double cycles) {
+      if (cycles >= least) return;
+      least = cycles;
+      best = {best.sharing, static_cast<int16_t>(bands), static_cast<int16_t>(slices)};
+    };
+    const int64_t parts = stages_.back().kernel->traits().parts;
+    const double whole = TaskCycles(row_steps(), parts) * static_cast<double>(batch_);
+    const int64_t most = std::min<int64_t>(frame.TaskCount(whole) * 2, 1024);
+    for (int64_t bands = 1; bands <= std::min(most, row_steps()); ++bands) {
+      for (int64_t slices = 1; bands * slices <= most && slices <= (stages_.size() > 1 ? 1 : parts); ++slices) {
         const int64_t tasks = batch_ * bands * slices;
-        // Cores never finish together, and the longer a task, the longer the others wait for the last one.
-        constexpr double kWait = 0.1, kCyclesToShare = 1500;
-        const double turns = static_cast<double>(sharing.Turns(tasks)) + (sharing.Round() > 1 ? kWait : 0);
-        const double cycles = turns * TaskCycles(bands, slices) + (tasks > 1 ? kCyclesToShare : 0);
-        if (cycles < least) {
-          least = cycles;
-          best = {best.sharing, static_cast<int16_t>(bands), static_cast<int16_t>(slices)};
-        }
+        const double turns = static_cast<double>(sharing.Turns(tasks)) + (sharing.fast_threads() > 1 ? kWait : 0);
+        const double cycles = turns * TaskCycles(DivideUp(row_steps(), bands), DivideUp(parts, slices));
+        consider(bands, slices,
+                 sharing.UsesSlowThreads(tasks) ? WithSlowThreads(cycles) : cycles + (tasks > 1 ? kCyclesToShare : 0));
       }
     }
+    consider(kUneven, 1, WithSlowThreads((1 + kWait) * UnevenCycles(sharing, /*of_rows=*/true)));
+    consider(1, kUneven, WithSlowThreads((1 + kWait) * UnevenCycles(sharing, /*of_rows=*/false)));
     grid_.store(best, std::memory_order_relaxed);
     return best;
   }

@@ -39,8 +39,6 @@ int64_t Frame::TaskCount(double cycles) const {
   constexpr double kAmpleTask = 50000;
   constexpr double kMostPerThread = 4;
   const int threads = sharing().fast_threads();
-  // Slow cores help only where the tasks stay ample when there are enough to share unevenly.
-  if (const int64_t round = sharing().Round(); round > threads && cycles >= kAmpleTask * round) return round;
   if (threads == 1) return 1;
   if (cycles < kSmallestTask * threads) return std::max<int64_t>(1, static_cast<int64_t>(cycles / kSmallestTask));
   return threads * static_cast<int64_t>(std::clamp(cycles / kAmpleTask / threads, 1.0, kMostPerThread));
@@ -55,9 +53,23 @@ void Frame::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t, char*)> t
   }
 }
 
-void Frame::ParallelRanges(int64_t count, int64_t step, double cycles,
-                           absl::FunctionRef<void(int64_t, int64_t, char*)> task) const {
-  const int64_t tasks = std::min(TaskCount(cycles), DivideUp(count, step));
+void Frame::ParallelShares(int64_t count, RangeTask task) const {
+  context_.pool->team().Run(count, Team::Grain::kShare, [&](int64_t begin, int64_t end, int thread) {
+    task(begin, end, scratch_ + thread * scratch_bytes_);
+  });
+}
+
+void Frame::ParallelRanges(int64_t count, int64_t step, double cycles, RangeTask task) const {
+  const int64_t steps = DivideUp(count, step);
+  if (steps <= Team::kMaxCount && sharing().UsesSlowThreads(steps)) {
+    const auto with_slow = static_cast<double>(sharing().Turns(steps)) / static_cast<double>(steps);
+    if (WithSlowThreads(cycles * with_slow) < cycles / sharing().fast_threads()) {
+      return ParallelShares(steps, [&](int64_t begin, int64_t end, char* scratch) {
+        task(begin * step, std::min(end * step, count), scratch);
+      });
+    }
+  }
+  const int64_t tasks = std::min(TaskCount(cycles), steps);
   ParallelFor(tasks, [&](int64_t index, char* scratch) {
     task(PieceStart(count, tasks, index, step), PieceStart(count, tasks, index + 1, step), scratch);
   });

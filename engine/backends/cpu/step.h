@@ -18,6 +18,9 @@
 
 namespace armature::cpu {
 
+// What to expect of a step that would take so many cycles if slow threads kept their pace and data were at hand.
+inline double WithSlowThreads(double cycles) { return 1.05 * cycles + 10000; }
+
 // One run's memory and threads.
 class Frame {
  public:
@@ -35,9 +38,11 @@ class Frame {
   int64_t TaskCount(double cycles) const;
   // Calls task(index, that thread's scratch space) for each index below `count`.
   void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t index, char* scratch)> task) const;
-  // Calls task(begin, end, scratch) on ranges that cover [0, count) and start on multiples of `step`.
-  void ParallelRanges(int64_t count, int64_t step, double cycles,
-                      absl::FunctionRef<void(int64_t begin, int64_t end, char* scratch)> task) const;
+  using RangeTask = absl::FunctionRef<void(int64_t begin, int64_t end, char* scratch)>;
+  // Calls `task` once for each thread's share of [0, count). For a count at which sharing() uses slow threads.
+  void ParallelShares(int64_t count, RangeTask task) const;
+  // Calls `task` on ranges that cover [0, count) and start on multiples of `step`.
+  void ParallelRanges(int64_t count, int64_t step, double cycles, RangeTask task) const;
 
  private:
   char* arena() const { return reinterpret_cast<char*>(context_.arena); }

@@ -22,7 +22,8 @@ std::unique_ptr<Team> UnequalTeam() {
 TEST(Sharing, SlowCoresGetNothingOfASmallStep) {
   const Sharing sharing{{{4, 1}, {4, 3}}};
   for (int tasks = 1; tasks <= 12; ++tasks) EXPECT_EQ(sharing.TasksOf(1, tasks), 0) << tasks;
-  EXPECT_EQ(sharing.Round(), 16);
+  EXPECT_TRUE(sharing.UsesSlowThreads(16));
+  EXPECT_FALSE(sharing.UsesSlowThreads(12));
   EXPECT_EQ(sharing.Turns(16), 3);
   EXPECT_EQ(sharing.TasksOf(1, 16), 4);
 }
@@ -61,19 +62,27 @@ TEST(Team, SlowThreadsTakeNoMoreThanTheirShare) {
   }
 }
 
+TEST(Team, WholeSharesAreSizedToThePace) {
+  const std::unique_ptr<Team> team = UnequalTeam();
+  std::vector<int64_t> ends(16);
+  team->Run(16, Team::Grain::kShare, [&](int64_t begin, int64_t end, int) { ends[begin] = end; });
+  std::erase(ends, 0);
+  EXPECT_THAT(ends, testing::ElementsAre(6, 12, 14, 16));
+}
+
 TEST(Team, HelpersOfOfflineCoresRestUntilTheyAreBack) {
   ThreadPool pool(UnequalTeam());
   pool.team().SetOnline({1000});
   {
     const ThreadPool::KeepAwake awake(&pool);
-    EXPECT_EQ(pool.team().sharing().Round(), 1);
+    EXPECT_EQ(pool.team().sharing().Turns(1000), 1000);
     pool.ParallelFor(1000, [](int64_t, int thread) { ASSERT_EQ(thread, 0); });
   }
   pool.team().SetOnline({1000, 1001, 1002, 1003});
   const ThreadPool::KeepAwake awake(&pool);
   // Only a call in which every thread holds a task at once can end.
   std::atomic<int> arrived = 0;
-  pool.ParallelFor(pool.team().sharing().Round(), [&](int64_t, int thread) {
+  pool.ParallelFor(40, [&](int64_t, int thread) {
     arrived |= 1 << thread;
     while (arrived != 0b1111) std::this_thread::yield();
   });

@@ -3,6 +3,7 @@
 
 #include "engine/backends/cpu/cpu_backend.h"
 #include "engine/backends/cpu/machine.h"
+#include "engine/backends/team.h"
 #include "tests/support/expect.h"
 #include "tests/support/harness.h"
 
@@ -24,6 +25,9 @@ struct Filter {
   int64_t dilation = 1;
   ValueId residual = kNoValue;
 };
+
+// For programs that never run.
+ArenaLayout AtOnePlace(absl::Span<const BufferUse> uses, size_t) { return {std::vector<size_t>(uses.size())}; }
 
 struct Sketch {
   explicit Sketch(uint64_t seed) : random(seed) {}
@@ -60,10 +64,7 @@ struct Sketch {
 
   std::vector<std::string> Kernels(const Backend& backend, bool half_precision = false) const {
     WeightCache weights;
-    const auto lay_out = [](absl::Span<const BufferUse> uses, size_t) {
-      return ArenaLayout{std::vector<size_t>(uses.size())};
-    };
-    const auto program = Must(backend.Compile(sample.graph, {weights, lay_out, half_precision}));
+    const auto program = Must(backend.Compile(sample.graph, {weights, AtOnePlace, half_precision}));
     std::vector<std::string> kernels;
     for (const PlanStep& step : program->steps()) kernels.push_back(step.kernel);
     return kernels;
@@ -100,6 +101,33 @@ TEST(CpuProgram, InvertedResidualRunsDepthFirst) {
   s.sample.graph.AddOutput(s.Convolve(wide, {.outputs = 6, .residual = x}), "y");
   EXPECT_THAT(s.Kernels(*CrampedBackends().back()), ElementsAre(HasSubstr("gemm+depthwise+gemm")));
   ExpectRight(s);
+}
+
+// Steps large enough to be cut by rows, by channels and as ranges, into a share for each thread.
+TEST(CpuProgram, UnequalCoresGiveTheSameAnswer) {
+  Sketch s(3);
+  const ValueId wide = s.Convolve(s.Convolve(s.Input({1, 95, 40, 8}), {48}), {.outputs = 48, .size = 3, .groups = 48});
+  s.sample.graph.AddOutput(s.Add(ops::Softmax{.axis = 3}, {s.Convolve(wide, {24})}), "rows");
+  s.sample.graph.AddOutput(s.Convolve(s.Input({1, 3, 3, 512}), {1000}), "channels");
+  s.sample.graph.AddOutput(s.Convolve(s.Input({1, 46, 14, 24}), {.outputs = 24, .size = 3}), "tiles");
+  ThreadPool pool(
+      std::make_unique<Team>(std::vector<CoreKind>{{.cpus = {1000}}, {.cpus = {1001, 1002}, .speed = 0.5}}, 3));
+  EXPECT_TRUE(IsOk(CheckAgainstReference(*CrampedBackends().back(), s.sample, {.pool = &pool})));
+}
+
+TEST(CpuProgram, KindsOfCoreSharePackedWeights) {
+  Sketch s(4);
+  const ValueId x = s.Convolve(s.Convolve(s.Input({1, 28, 28, 64}), {.outputs = 64, .size = 3}), {1024});
+  s.sample.graph.AddOutput(s.Convolve(s.Convolve(x, {.outputs = 1024, .size = 3, .groups = 1024}), {256}), "y");
+  WeightCache weights;
+  const auto compile = [&](const CoreKind& kind) {
+    return Must(cpu::MakeBackend(cpu::AvailableMachines(kind).back())->Compile(s.sample.graph, {weights, AtOnePlace}));
+  };
+  const auto big = compile({.l1_bytes = 64 << 10, .l2_bytes = 1 << 20});
+  const size_t bytes = weights.bytes();
+  const auto little = compile({.in_order = true, .l1_bytes = 32 << 10, .l2_bytes = 128 << 10});
+  EXPECT_GT(bytes, 1 << 20);
+  EXPECT_EQ(weights.bytes(), bytes);
 }
 
 TEST(CpuProgram, ConcatenationAndSlicesCopyNothing) {
