@@ -33,9 +33,12 @@ void Decode(std::string_view bytes) {
   inference::ModelInferRequest message;
   if (bytes.starts_with('{')) {
     // A line break stands in for the header that gives the length of the JSON.
-    const std::string_view json = bytes.substr(0, bytes.find('\n'));
+    std::string body(bytes);
+    const size_t json_bytes = std::min(body.find('\n'), body.size());
+    body.erase(json_bytes, 1);
+    const auto plenty = [](size_t) { return absl::OkStatus(); };
     BinaryOutputs outputs;
-    if (!ParseInferRequest(json, bytes.substr(std::min(json.size() + 1, bytes.size())), message, outputs).ok()) return;
+    if (!ParseInferRequest(body, json_bytes, plenty, message, outputs).ok()) return;
   } else if (!message.ParseFromArray(bytes.data(), bytes.size())) {
     return;
   }
