@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,6 +28,9 @@ struct ModelOptions {
   // Plans kept for each device. The one used longest ago goes first.
   int max_cached_plans = 32;
   std::shared_ptr<Observer> observer;
+  // Asked for the memory that a new plan takes to work out constants which outgrow the weights, such as an attention
+  // mask. What it returns is held until the plan is built, and an error is the plan's.
+  std::function<absl::StatusOr<std::shared_ptr<void>>(size_t bytes)> reserve_for_planning;
 };
 
 struct PrepareOptions {

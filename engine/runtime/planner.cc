@@ -20,6 +20,23 @@ void AppendBytes(std::string& key, const void* data, size_t size) {
   if (size > 0) key.append(static_cast<const char*>(data), size);
 }
 
+// An estimate. A constant with more values than any weight grows with the input's shape, and two of those are held at
+// once while one is made from the other.
+size_t BytesToPlan(const Network& network, const Graph& graph) {
+  int64_t slight_elements = 1 << 18;
+  for (const Network::Weight& weight : network.weights) {
+    slight_elements = std::max(slight_elements, weight.constant.info().elements());
+  }
+  size_t largest = 0;
+  size_t second = 0;
+  for (const Value& value : graph.values()) {
+    if (!value.constant || value.info.elements() <= slight_elements) continue;
+    second = std::max(second, std::min(largest, value.info.bytes()));
+    largest = std::max(largest, value.info.bytes());
+  }
+  return largest + second;
+}
+
 }  // namespace
 
 Planner::Planner(const Network& network, const ModelOptions& options, WeightCache& weights, Device device)
@@ -91,6 +108,10 @@ Planner::StageOrError Planner::NextStage(const Stage& previous, absl::Span<const
 Planner::StageOrError Planner::Build(const Remainder& from, absl::Span<const void* const> data,
                                      const PrepareOptions& options) {
   ARMATURE_ASSIGN_OR_RETURN(Expansion expansion, Expand(network_, from, data));
+  std::shared_ptr<void> reserved;
+  if (const size_t bytes = options_.reserve_for_planning ? BytesToPlan(network_, expansion.graph) : 0; bytes > 0) {
+    ARMATURE_ASSIGN_OR_RETURN(reserved, options_.reserve_for_planning(bytes));
+  }
   const Evaluator evaluate = reference::Evaluate;
   ARMATURE_RETURN_IF_ERROR(device_.kind() == Device::Kind::kReference ? Rewriter::Apply(expansion.graph, evaluate, {})
                                                                       : passes::Optimize(expansion.graph, evaluate));

@@ -81,10 +81,15 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModelVersion(const std::
                             FindModelFile(own_files, config.message.default_model_filename()));
   Reservation memory(facilities.budget);
   ARMATURE_RETURN_IF_ERROR(Within("loading", memory.Resize(own_files.bytes * kLoadBytesPerFileByte)));
-  ARMATURE_ASSIGN_OR_RETURN(
-      const Model model,
-      Model::Load(file, {.name = name, .half_precision = config.half_precision, .observer = facilities.log}));
-
+  const auto reserve = [&budget = facilities.budget](size_t bytes) -> absl::StatusOr<std::shared_ptr<void>> {
+    const auto planning = std::make_shared<Reservation>(budget);
+    ARMATURE_RETURN_IF_ERROR(Within("planning for these shapes", planning->Resize(bytes)));
+    return planning;
+  };
+  ARMATURE_ASSIGN_OR_RETURN(const Model model, Model::Load(file, {.name = name,
+                                                                  .half_precision = config.half_precision,
+                                                                  .observer = facilities.log,
+                                                                  .reserve_for_planning = reserve}));
   DropOptionalWeights(model, config);
 
   auto loaded = std::make_shared<ModelVersion>(ModelVersion{.name = name, .version = std::to_string(version)});

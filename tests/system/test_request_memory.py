@@ -130,3 +130,14 @@ def test_plans_give_way_to_requests(folder, serve):
         assert server.metric("armature_model_memory_bytes") < before
         clients.assert_close(infer(client, "a", x), np.cumsum(x, 1))
     assert_within(server, 128)
+
+
+def test_a_plan_too_large_for_the_budget_is_not_built(folder, serve):
+    install(folder, "masked", masked_sum())
+    server = serve("--memory-budget-bytes=64MiB")
+    with connect(server) as client:
+        with pytest.raises(clients.Refusal, match="RESOURCE_EXHAUSTED.*memory budget"):
+            infer(client, "masked", random_array(1, 2800))
+        x = random_array(1, 2000)
+        clients.assert_close(infer(client, "masked", x), np.cumsum(x, 1))
+    assert_within(server, 64)
