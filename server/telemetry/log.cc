@@ -1,10 +1,13 @@
 #include "server/telemetry/log.h"
 
+#include <poll.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <climits>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +18,8 @@ namespace {
 // gRPC drops trailers over 8 KiB, and percent-encoding may triple a message.
 constexpr size_t kMaxPrintableBytes = 2000;
 constexpr size_t kMaxLoggedBytes = 16000;
+// For a reader that is only behind for a moment.
+constexpr size_t kMaxUnwrittenBytes = 64 << 10;
 
 spdlog::level::level_enum ToLevel(Severity severity) {
   constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
@@ -35,9 +40,41 @@ std::string Printable(std::string_view text) {
 
 std::string LevelName(Severity severity) { return spdlog::level::to_string_view(ToLevel(severity)).data(); }
 
-Log::Log(Options options) : options_(std::move(options)), json_(isatty(fileno(options_.file)) == 0) {
-  using Sink = spdlog::sinks::stdout_sink_base<spdlog::details::console_mutex>;
-  logger_ = std::make_unique<spdlog::logger>("armature", std::make_shared<Sink>(options_.file));
+// The file's own flags stay as they are, since other processes may share them. Once poll() finds room in a pipe,
+// PIPE_BUF bytes will not block.
+class Log::Sink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  explicit Sink(int file) : file_(file) {}
+
+  std::atomic<uint64_t> dropped_lines = 0;
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    flush_();
+    if (unwritten_.size() > kMaxUnwrittenBytes) return void(++dropped_lines);
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    unwritten_.append(line.data(), line.size());
+    flush_();
+  }
+
+  void flush_() override {
+    for (pollfd room{.fd = file_, .events = POLLOUT}; !unwritten_.empty() && poll(&room, 1, 0) > 0;) {
+      const ssize_t written = write(file_, unwritten_.data(), std::min<size_t>(unwritten_.size(), PIPE_BUF));
+      if (written <= 0) return;
+      unwritten_.erase(0, written);
+    }
+  }
+
+  const int file_;
+  std::string unwritten_;
+};
+
+Log::Log(Options options)
+    : options_(std::move(options)),
+      json_(isatty(fileno(options_.file)) == 0),
+      sink_(std::make_shared<Sink>(fileno(options_.file))),
+      logger_(std::make_unique<spdlog::logger>("armature", sink_)) {
   logger_->set_level(spdlog::level::debug);
   if (json_) {
     logger_->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})", spdlog::pattern_time_type::utc);
@@ -52,7 +89,7 @@ void Log::Write(Severity severity, std::string_view event, std::string_view mess
   if (!Wants(severity)) return;
   uint64_t suppressed = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const Counts::key_type key(severity, event);
     ++counts_[key];
     const Time now = options_.now();
@@ -83,8 +120,12 @@ void Log::Write(Severity severity, std::string_view event, std::string_view mess
 }
 
 Log::Counts Log::counts() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return counts_;
 }
+
+uint64_t Log::dropped_lines() const { return sink_->dropped_lines; }
+
+void Log::Flush() { sink_->flush(); }
 
 }  // namespace armature::server

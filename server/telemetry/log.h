@@ -1,4 +1,4 @@
-// The server's log: one line an event, counted for Prometheus and limited in rate.
+// The server's log: one line an event, counted for Prometheus and limited in rate. It never waits for its reader.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,11 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "engine/tensor/mutex.h"
 #include "engine/tensor/observer.h"
 #include "server/telemetry/clock.h"
 
@@ -55,8 +55,13 @@ class Log : public Observer {
 
   // Includes the lines that the rate limit held back.
   Counts counts() const;
+  // Lines that were lost because the file would not take them.
+  uint64_t dropped_lines() const;
+  // Writes what the file could not take earlier, if it can now.
+  void Flush();
 
  private:
+  class Sink;
   struct Allowance {
     double lines = kBurstLines;
     Time updated;
@@ -65,11 +70,12 @@ class Log : public Observer {
 
   const Options options_;
   const bool json_;
+  const std::shared_ptr<Sink> sink_;
   std::unique_ptr<spdlog::logger> logger_;
 
-  mutable std::mutex mutex_;
-  Counts counts_;
-  std::map<Counts::key_type, Allowance> allowances_;
+  mutable Mutex mutex_;
+  Counts counts_ ABSL_GUARDED_BY(mutex_);
+  std::map<Counts::key_type, Allowance> allowances_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace armature::server

@@ -40,6 +40,8 @@ std::string Metrics::ToText() {
     scrape.Counter("armature_log_messages_total", "Log events, those held back by the rate limit included.",
                    {{"level", LevelName(key.first)}, {"event", key.second}}, count);
   }
+  scrape.Counter("armature_log_dropped_lines_total", "Log lines lost because stderr would not take them.", {},
+                 log_.dropped_lines());
   CollectProcess(scrape);
   CollectSensors(scrape);
   collect_more_(scrape);
