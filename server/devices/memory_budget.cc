@@ -1,43 +1,15 @@
 #include "server/devices/memory_budget.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
-#include <string>
 #include <thread>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "engine/host/limits.h"
 #include "server/devices/heap.h"
 
 namespace armature::server {
-namespace {
 
-// The least of `limit` and the numbers in `file` of `group` and its ancestors. "max" is no number.
-size_t TightestLimit(const std::filesystem::path& mount, std::filesystem::path group, const char* file, size_t limit) {
-  for (group = group.relative_path();; group = group.parent_path()) {
-    if (size_t bytes = 0; std::ifstream(mount / group / file) >> bytes) limit = std::min(limit, bytes);
-    if (group.empty()) return limit;
-  }
-}
-
-}  // namespace
-
-size_t DefaultMemoryBudget(const std::filesystem::path& root) {
-  size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
-  const std::filesystem::path mount = root / "sys/fs/cgroup";
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    // "number:controllers:path", with no controllers in version 2.
-    const std::vector<std::string> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (parts.size() != 3) continue;
-    if (parts[1].empty()) limit = TightestLimit(mount, parts[2], "memory.max", limit);
-    if (parts[1] == "memory") limit = TightestLimit(mount / "memory", parts[2], "memory.limit_in_bytes", limit);
-  }
-  return limit / 5 * 4;
-}
+size_t DefaultMemoryBudget(const std::filesystem::path& root) { return MemoryLimit(root) / 5 * 4; }
 
 size_t MemoryBudget::available() const { return limit_ - std::min(limit_, reserved()); }
 
@@ -64,11 +36,16 @@ bool MemoryBudget::ReclaimAndTake(size_t bytes, size_t spare) {
   if (bytes > limit_ - spare) return false;
   NoteDemand();
   const MutexLock lock(reclaimers_mutex_);
-  for (const std::function<void()>& reclaim : reclaimers_) {
-    reclaim();
+  for (const Reclaimer* reclaimer : reclaimers_) {
+    reclaimer->reclaim_();
     if (TryTake(bytes, spare)) return true;
   }
   return false;
+}
+
+void MemoryBudget::TrimCaches() {
+  const MutexLock lock(reclaimers_mutex_);
+  for (const Reclaimer* reclaimer : reclaimers_) reclaimer->trim_();
 }
 
 absl::Status MemoryBudget::Refusal(absl::StatusCode code, size_t bytes) const {
@@ -76,9 +53,10 @@ absl::Status MemoryBudget::Refusal(absl::StatusCode code, size_t bytes) const {
                              " (--memory-budget-bytes) has ", available(), " left")};
 }
 
-Reclaimer::Reclaimer(MemoryBudget& budget, std::function<void()> reclaim) : budget_(budget) {
+Reclaimer::Reclaimer(MemoryBudget& budget, std::function<void()> reclaim, std::function<void()> trim)
+    : budget_(budget), reclaim_(std::move(reclaim)), trim_(std::move(trim)) {
   const MutexLock lock(budget_.reclaimers_mutex_);
-  entry_ = budget_.reclaimers_.insert(budget_.reclaimers_.end(), std::move(reclaim));
+  entry_ = budget_.reclaimers_.insert(budget_.reclaimers_.end(), this);
 }
 
 Reclaimer::~Reclaimer() {

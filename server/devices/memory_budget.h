@@ -18,6 +18,8 @@ namespace armature::server {
 // and network buffers. `root` is where /proc and /sys are found.
 size_t DefaultMemoryBudget(const std::filesystem::path& root = "/");
 
+class Reclaimer;
+
 class MemoryBudget {
  public:
   explicit MemoryBudget(size_t limit) : limit_(limit) {}
@@ -31,6 +33,8 @@ class MemoryBudget {
   // Whether somebody lacked memory within the last second. A client that has stalled then loses what it holds.
   bool in_demand() const;
   void NoteDemand() { last_demand_ = Clock::now(); }
+  // For when work has ebbed: has each Reclaimer trim its cache.
+  void TrimCaches();
 
  private:
   friend class Reclaimer;
@@ -45,21 +49,27 @@ class MemoryBudget {
   std::atomic<size_t> taken_since_heap_check_ = 0;
   std::atomic<Time> last_demand_ = Time::min();
   Mutex reclaimers_mutex_;
-  std::list<std::function<void()>> reclaimers_ ABSL_GUARDED_BY(reclaimers_mutex_);
+  std::list<const Reclaimer*> reclaimers_ ABSL_GUARDED_BY(reclaimers_mutex_);
 };
 
 // While it lives, `reclaim` is called from any thread before a reservation is refused, to free what can be rebuilt.
-// Older reclaimers are asked first, and later ones only if that was not enough. `reclaim` must reserve nothing.
+// Older reclaimers are asked first, and later ones only if that was not enough. `trim` frees only what is
+// not worth keeping in an idle server. Neither may reserve anything.
 class Reclaimer {
  public:
-  Reclaimer(MemoryBudget& budget, std::function<void()> reclaim);
+  Reclaimer(
+      MemoryBudget& budget, std::function<void()> reclaim, std::function<void()> trim = [] {});
   Reclaimer(const Reclaimer&) = delete;
   Reclaimer& operator=(const Reclaimer&) = delete;
   ~Reclaimer();
 
  private:
+  friend class MemoryBudget;
+
   MemoryBudget& budget_;
-  std::list<std::function<void()>>::iterator entry_;
+  const std::function<void()> reclaim_;
+  const std::function<void()> trim_;
+  std::list<const Reclaimer*>::iterator entry_;
 };
 
 // A share of the budget, given back on destruction. One thread at a time.

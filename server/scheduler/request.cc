@@ -8,6 +8,7 @@ namespace {
 // A model that has run this recently is about to need its last plan again, and keeps it unless it is a large one.
 constexpr Duration kStillInUse = std::chrono::seconds(1);
 constexpr size_t kLargePlansInBudget = 16;
+constexpr size_t kIdlePlanBytes = 4 << 20;
 
 }  // namespace
 
@@ -19,7 +20,8 @@ Servable::Servable(Model model, bool half_precision, Policy policy, std::shared_
       queue_(std::move(policy), stats_->queue_length),
       budget_(budget),
       memory_(std::move(memory)),
-      plans_(budget, [this] { GiveWay(); }) {}
+      plans_(
+          budget, [this] { GiveWay(); }, [this] { Trim(); }) {}
 
 void Servable::RecountMemory() {
   const MutexLock lock(memory_mutex_);
@@ -27,8 +29,16 @@ void Servable::RecountMemory() {
   Count();
   last_run_ = Clock::now();
   if (!first_bytes_) first_bytes_ = memory_.bytes();
-  if (memory_.bytes() <= before) return;
-  for (int keep = ModelOptions().max_cached_plans / 2; keep > 0 && GrownBytes() > budget_.available(); keep /= 2) {
+  if (memory_.bytes() > before) ShedPlans((GrownBytes() + budget_.available()) / 2);
+}
+
+void Servable::Trim() {
+  const MutexLock lock(memory_mutex_);
+  if (first_bytes_ && Clock::now() - last_run_ >= kStillInUse) ShedPlans(kIdlePlanBytes);
+}
+
+void Servable::ShedPlans(size_t most_bytes) {
+  for (int keep = ModelOptions().max_cached_plans / 2; keep > 0 && GrownBytes() > most_bytes; keep /= 2) {
     model_.ReleasePlans(keep);
     Count();
   }

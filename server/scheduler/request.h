@@ -34,7 +34,10 @@ class Servable {
  private:
   void Count() ABSL_EXCLUSIVE_LOCKS_REQUIRED(memory_mutex_);
   size_t GrownBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(memory_mutex_);
+  // Frees the least recent plans, but not the last, until those of new shapes hold no more than `most_bytes`.
+  void ShedPlans(size_t most_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(memory_mutex_);
   void GiveWay();
+  void Trim();
 
   const Model model_;
   const bool half_precision_;

@@ -11,7 +11,7 @@ namespace {
 
 // A lane that has been idle this long frees an arena larger than this, so that one big request leaves no lasting mark.
 constexpr Duration kIdleBeforeRelease = std::chrono::seconds(5);
-constexpr size_t kIdleArenaBytes = 16 << 20;
+constexpr size_t kIdleArenaBytes = 2 << 20;
 // Reading another request of this size takes about as long as waking a compute thread.
 constexpr size_t kMaxHeldBytes = 16 << 10;
 
@@ -125,6 +125,7 @@ void Scheduler::Work(Worker& worker) {
     } else if (!worker.wake.WaitUntil(mutex_, release) && !worker.batch) {
       lock.Unlock();
       worker.lane.ReleaseMemory(kIdleArenaBytes);
+      budget_.TrimCaches();
       release = kNever;
       lock.Lock();
     }
