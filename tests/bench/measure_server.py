@@ -7,7 +7,7 @@ It needs the speed suite (export_models.py) and, for `overhead`, the build targe
 import argparse
 import json
 import os
-import shutil
+import resource
 import statistics
 import sys
 import tempfile
@@ -19,9 +19,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from processes import BUILD, background, free_port, output_of, wait_for  # noqa: E402
+from processes import BUILD, background, free_port, output_of  # noqa: E402
 from system import clients  # noqa: E402
-from system.serving import Server, fetch  # noqa: E402
+from system.serving import Server  # noqa: E402
 from table import Table  # noqa: E402
 
 SUITE = Path(os.environ.get("ARMATURE_MODELS_DIR", BUILD / "models")) / "suite"
@@ -60,6 +60,16 @@ def cpu_per_request(process, address, model, shape, seconds):
     return 1000 * (cpu_seconds(process) - before) / answers
 
 
+def engine_cpu_per_run(model, shape, seconds):
+    """The mean time of a run on one thread, less the share of it in which other processes had the core."""
+    command = [BUILD / "armature-model", "bench", SUITE / f"{model}.onnx", "--threads", 1, "--shape", shape, "--json"]
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    runs = json.loads(output_of(*command, "--seconds", seconds))["runs"]
+    after, elapsed = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic() - start
+    share = (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / elapsed
+    return 1000 * share * seconds / runs
+
+
 def idle(options):
     table = Table("idle with mobilenet_v2", "ready after ms", "resident MiB", "% of a core")
     for devices in "--devices=cpu", "--devices=auto":
@@ -80,12 +90,11 @@ def overhead(options):
         medians = (statistics.median(side) for side in zip(*pairs, strict=True))
         table.row(name, *medians, statistics.median(a / b for a, b in pairs))
 
-    engine = [BUILD / "armature-model", "bench", SUITE / "mobilenet_v2.onnx", "--threads", 1, "--shape", PICTURE]
     with serving("mobilenet_v2") as server:
         compare(
             "mobilenet_v2 / one-thread engine",
             lambda: cpu_per_request(server.process, server.grpc, "mobilenet_v2", PICTURE, options.seconds),
-            lambda: json.loads(output_of(*engine, "--seconds", options.seconds, "--json"))["median_ms"],
+            lambda: engine_cpu_per_run("mobilenet_v2", PICTURE, options.seconds),
         )
     address = f"127.0.0.1:{free_port()}"
     with serving("tiny") as server, background([BUILD / "echo-server", address], os.devnull) as echo:
@@ -123,52 +132,13 @@ def overload(options):
     print(f"refusals: {result['errors']}")
 
 
-@contextmanager
-def mlserver(program, model):
-    """With as many worker processes of one thread as we have threads."""
-    ports = {f"{name}_port": free_port() for name in ("grpc", "http", "metrics")}
-    settings = {
-        "name": model,
-        "implementation": "mlserver_onnx.OnnxModel",
-        "parameters": {"uri": str(SUITE / f"{model}.onnx"), "extra": {"threads": 1}},
-        "inputs": [{"name": "input", "datatype": "FP32", "shape": [-1, 3, 224, 224]}],
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copy(HERE / "serving/mlserver_onnx.py", scratch)
-        Path(scratch, "model-settings.json").write_text(json.dumps(settings))
-        server = ports | {"host": "127.0.0.1", "debug": False, "parallel_workers": 2, "metrics_dir": scratch}
-        Path(scratch, "settings.json").write_text(json.dumps(server | {"environments_dir": scratch}))
-        with background([program, "start", scratch], Path(scratch, "log")) as process:
-            ready = f"http://127.0.0.1:{ports['http_port']}/v2/models/{model}/ready"
-            wait_for(lambda: process.poll() is not None or fetch(ready)[0] == 200)
-            assert process.poll() is None, Path(scratch, "log").read_text()
-            try:
-                yield f"127.0.0.1:{ports['grpc_port']}"
-            finally:
-                # Killed outright, it would leave its workers behind.
-                process.terminate()
-                process.wait()
-
-
-def peer(options):
-    model = "mobilenet_v2"
-    table = Table(model, "clients", "answers/s", "p50 ms", "p99 ms")
-    with serving(model) as server, mlserver(options.mlserver, model) as theirs:
-        for count in 1, CLIENTS:
-            for name, address in ("Armature", server.grpc), ("MLServer with ONNX Runtime", theirs):
-                bench(address, model, PICTURE, 1, "--concurrency", count)
-                result = bench(address, model, PICTURE, options.seconds, "--concurrency", count)
-                table.row(name, count, result["throughput"], result["p50_ms"], result["p99_ms"])
-
-
 if __name__ == "__main__":
-    measurements = {function.__name__: function for function in (idle, overhead, overload, peer)}
+    measurements = {function.__name__: function for function in (idle, overhead, overload)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurements", nargs="+", choices=measurements)
     parser.add_argument("--seconds", type=float, default=5, help="of each timed run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--deadline", type=float, default=600, help="seconds, of each request in `overload`")
-    parser.add_argument("--mlserver", default="mlserver", help="the program, from an environment with onnxruntime")
     given = parser.parse_args()
     for measurement in given.measurements:
         measurements[measurement](given)
