@@ -92,16 +92,20 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddBytes(app, "--memory-budget-bytes", flags.memory_budget_bytes, "For models, working memory and requests together");
   app.add_option("--max-picture-pixels", flags.max_picture_pixels, "The largest JPEG or PNG")
       ->check(CLI::PositiveNumber);
+  app.add_option("--client-timeout-secs", flags.client_timeout_seconds,
+                 "How long a client may stall in a request or a reply, or leave a ping unanswered")
+      ->check(CLI::Range(1.0, kDaySeconds));
   app.add_option("--drain-secs", flags.drain_seconds, "How long to keep serving after SIGTERM, with readiness off")
       ->check(CLI::Range(0.0, kDaySeconds));
   app.add_option("--exit-timeout-secs", flags.exit_timeout_seconds, "How long then to wait for accepted requests")
       ->check(CLI::Range(0.0, kDaySeconds));
 
-  CLI::Option* cert = app.add_option("--tls-cert", flags.tls_cert, "The server's certificate chain, in PEM");
-  CLI::Option* key = app.add_option("--tls-key", flags.tls_key, "Its private key")->needs(cert);
+  CLI::Option* cert = app.add_option("--tls-cert", flags.secrets.tls_cert, "The server's certificate chain, in PEM");
+  CLI::Option* key = app.add_option("--tls-key", flags.secrets.tls_key, "Its private key")->needs(cert);
   cert->needs(key);
-  app.add_option("--tls-client-ca", flags.tls_client_ca, "Require client certificates that this signed")->needs(cert);
-  app.add_option("--auth-token-file", flags.auth_token_file, "Require the bearer token in this file");
+  app.add_option("--tls-client-ca", flags.secrets.tls_client_ca, "Require client certificates that this signed")
+      ->needs(cert);
+  app.add_option("--auth-token-file", flags.secrets.token, "Require the bearer token in this file");
   AddChoice(app, "--log-level", flags.log_level, "info",
             {{"debug", Severity::kDebug},
              {"info", Severity::kInfo},

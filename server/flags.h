@@ -4,6 +4,7 @@
 #include <string>
 #include <variant>
 
+#include "server/api/secrets.h"
 #include "server/devices/device_pool.h"
 #include "server/repository/repository.h"
 
@@ -26,13 +27,11 @@ struct Flags {
   size_t max_request_bytes = 256 << 20;
   size_t memory_budget_bytes = 0;
   int64_t max_picture_pixels = 0;
+  double client_timeout_seconds = 60;
   double drain_seconds = 0;
   double exit_timeout_seconds = 30;
 
-  std::string tls_cert;
-  std::string tls_key;
-  std::string tls_client_ca;
-  std::string auth_token_file;
+  Secrets::Files secrets;
 };
 
 // The flags or else, having printed help or an error, the status to exit with.

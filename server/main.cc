@@ -3,56 +3,44 @@
 #include <csignal>
 #include <cstdlib>
 #include <memory>
-#include <optional>
 #include <thread>
 
-#include "absl/strings/ascii.h"
 #include "absl/synchronization/mutex.h"
 #include "engine/tensor/status.h"
-#include "formats/file.h"
 #include "server/api/grpc_server.h"
 #include "server/api/rest_server.h"
 #include "server/devices/gpu_probe.h"
+#include "server/devices/heap.h"
 #include "server/flags.h"
-#include "server/repository/text_file.h"
 
 namespace armature::server {
 namespace {
 
 // One thread receives requests for this many that compute.
 constexpr int kComputeThreadsPerGrpcThread = 4;
+// For reading and writing large REST bodies.
+constexpr int kMaxBodyThreads = 4;
 // A load or an OpenCL compilation cannot be interrupted, and once every answer is out neither is worth waiting for.
 constexpr Duration kTeardownTime = std::chrono::seconds(2);
 
-absl::StatusOr<std::optional<TlsIdentity>> ReadTls(const Flags& flags) {
-  if (flags.tls_cert.empty()) return std::nullopt;
-  TlsIdentity tls;
-  ARMATURE_ASSIGN_OR_RETURN(tls.certificate_chain, formats::ReadFile(flags.tls_cert));
-  ARMATURE_ASSIGN_OR_RETURN(tls.private_key, formats::ReadFile(flags.tls_key));
-  if (flags.tls_client_ca.empty()) return tls;
-  ARMATURE_ASSIGN_OR_RETURN(tls.client_authority, formats::ReadFile(flags.tls_client_ca));
-  if (tls.client_authority.find("-----BEGIN ") == std::string::npos) {
-    return Invalid(flags.tls_client_ca, " holds no PEM certificate");
-  }
-  return tls;
-}
-
-absl::StatusOr<std::string> ReadToken(const std::string& file) {
-  if (file.empty()) return "";
-  ARMATURE_ASSIGN_OR_RETURN(std::string token, ReadText(file));
-  absl::StripAsciiWhitespace(&token);
-  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph)) {
-    return Invalid(file, " must hold one token, of visible ASCII characters");
-  }
-  return token;
-}
-
-sigset_t StopSignals() {
+sigset_t HandledSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
   return signals;
+}
+
+// Does the chores each second, until a signal says to stop.
+void KeepHouse(Secrets& secrets, Log& log) {
+  const sigset_t signals = HandledSignals();
+  constexpr timespec kInterval{.tv_sec = 1};
+  HeapTrimmer heap;
+  for (int signal = 0; signal != SIGTERM && signal != SIGINT;) {
+    signal = sigtimedwait(&signals, nullptr, &kInterval);
+    secrets.Reload(signal == SIGHUP, log);
+    heap.Check();
+    log.Flush();
+  }
 }
 
 void ExitAt(Time time) {
@@ -63,10 +51,11 @@ void ExitAt(Time time) {
 }
 
 absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
-  ARMATURE_ASSIGN_OR_RETURN(const std::optional<TlsIdentity> tls, ReadTls(flags));
-  ARMATURE_ASSIGN_OR_RETURN(const std::string token, ReadToken(flags.auth_token_file));
+  Secrets secrets(flags.secrets);
+  ARMATURE_RETURN_IF_ERROR(secrets.Load());
 
   MemoryBudget budget(flags.memory_budget_bytes);
+  Admission admission(budget, *log, FromSeconds(flags.client_timeout_seconds));
   flags.devices.opencl.observer = log;
   flags.devices.probe_gpu = ProbeGpu;
   ARMATURE_ASSIGN_OR_RETURN(std::unique_ptr<DevicePool> pool, DevicePool::Create(flags.devices, budget, *log));
@@ -76,23 +65,25 @@ absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
     scrape.Gauge("armature_memory_budget_bytes", "What models, working memory and requests may take.", {},
                  budget.limit());
     scrape.Gauge("armature_memory_reserved_bytes", "What they take of that.", {}, budget.reserved());
+    scrape.Gauge("armature_requests_awaiting_memory", "Large requests that wait for their turn to be read.", {},
+                 admission.waiting());
   });
   const Facilities facilities{log, metrics, budget, scheduler};
   Repository repository(flags.repository, facilities);
   Service service({.max_request_bytes = std::min(flags.max_request_bytes, budget.limit()),
                    .max_picture_pixels = flags.max_picture_pixels,
                    .allow_shared_memory = flags.allow_shared_memory,
-                   .strict_readiness = flags.strict_readiness,
-                   .token = token},
-                  facilities, repository);
+                   .strict_readiness = flags.strict_readiness},
+                  facilities, repository, admission, secrets);
 
   // The names of the models are known before any port opens, so that an early request is told to retry.
   ARMATURE_RETURN_IF_ERROR(repository.Open());
   ARMATURE_ASSIGN_OR_RETURN(const auto scrapes, StartMetricsServer(service, {flags.host, flags.metrics_port}));
-  ARMATURE_ASSIGN_OR_RETURN(const auto rest, RestServer::Start(service, {flags.host, flags.http_port, tls}));
+  ARMATURE_ASSIGN_OR_RETURN(const auto rest, RestServer::Start(service, {flags.host, flags.http_port},
+                                                               std::min(flags.devices.threads, kMaxBodyThreads)));
   const int grpc_threads = (flags.devices.threads + kComputeThreadsPerGrpcThread - 1) / kComputeThreadsPerGrpcThread;
-  ARMATURE_ASSIGN_OR_RETURN(
-      const auto grpc, GrpcServer::Start(service, {flags.host, flags.grpc_port, tls}, flags.grpc_socket, grpc_threads));
+  ARMATURE_ASSIGN_OR_RETURN(const auto grpc,
+                            GrpcServer::Start(service, {flags.host, flags.grpc_port}, flags.grpc_socket, grpc_threads));
   log->Write(Severity::kInfo, "server_listening", "armature-server " ARMATURE_VERSION,
              {{"host", flags.host},
               {"grpc_port", std::to_string(grpc->port())},
@@ -100,9 +91,7 @@ absl::Status Serve(Flags flags, const std::shared_ptr<Log>& log) {
               {"metrics_port", std::to_string(scrapes->port())}});
   repository.Start();
 
-  const sigset_t signals = StopSignals();
-  int signal = 0;
-  sigwait(&signals, &signal);
+  KeepHouse(secrets, *log);
   log->Write(Severity::kInfo, "server_stopping", "finishing the accepted requests");
   service.Withdraw();
   std::this_thread::sleep_for(FromSeconds(flags.drain_seconds));
@@ -132,10 +121,11 @@ int main(int argc, char** argv) {
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
   const Flags& flags = std::get<Flags>(parsed);
 
-  // Threads inherit the mask, which leaves these signals to sigwait.
-  const sigset_t signals = StopSignals();
+  // Threads inherit the mask, which leaves these signals to KeepHouse.
+  const sigset_t signals = HandledSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  ConfigureHeap(flags.memory_budget_bytes);
   // Debian builds Abseil with its debugging check on, which makes each of gRPC's locks update a graph.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 

@@ -5,42 +5,48 @@
 #pragma once
 
 #include <grpcpp/server_context.h>
+#include <grpcpp/support/async_stream.h>
 
-#include <memory>
-#include <mutex>
-#include <set>
+#include <string_view>
 
 #include "proto/inference.grpc.pb.h"
+#include "server/api/grpc_peers.h"
 #include "server/api/grpc_queue.h"
 #include "server/api/listening.h"
 #include "server/api/service.h"
 
 namespace armature::server {
 
-using AsyncInferenceService = inference::GRPCInferenceService::WithAsyncMethod_ModelInfer<
-    inference::GRPCInferenceService::WithAsyncMethod_ModelStreamInfer<inference::GRPCInferenceService::Service>>;
-
 grpc::Status ToGrpcStatus(const absl::Status& status);
-absl::Status Authorize(const Service& service, const grpc::ServerContext& context);
+// Empty if there is none.
+std::string_view HeaderOf(const grpc::ServerContext& context, const char* name);
+absl::Status Authorize(const server::Service& service, const grpc::ServerContext& context);
 
-class GrpcInference {
+// Both methods are served as streams of bytes, which looks the same to a client. gRPC would otherwise read and parse a
+// unary call's message before there was a chance to hold it back.
+class GrpcInference : public inference::GRPCInferenceService::Service {
  public:
-  GrpcInference(Service& service, AsyncInferenceService& rpcs) : service_(service), rpcs_(rpcs) {}
+  enum class Method { kUnary, kStream };
+  using Wire = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-  // Has calls arrive on `queue`.
+  explicit GrpcInference(server::Service& service);
+
+  server::Service& service() const { return service_; }
+  GrpcPeers& peers() { return peers_; }
+  // The calls that began before the service was stopping.
+  OpenCalls& open_calls() { return open_calls_; }
+
+  // Has calls arrive on `queue`, whose thread must not have started.
   void AwaitCalls(GrpcQueue& queue);
-  // Ends each stream after its last reply, and waits for the calls that began before the service was stopping.
-  void Drain(Time deadline);
+  // Has one call arrive.
+  void Await(Method method, grpc::ServerContext& context, Wire& wire, GrpcQueue& queue, QueueEvent& arrived);
 
  private:
-  class UnaryCall;
-  class Stream;
-
-  Service& service_;
-  AsyncInferenceService& rpcs_;
+  server::Service& service_;
+  const int unary_index_;
+  const int stream_index_;
+  GrpcPeers peers_;
   OpenCalls open_calls_;
-  std::mutex streams_mutex_;
-  std::set<std::shared_ptr<Stream>> streams_;
 };
 
 }  // namespace armature::server

@@ -8,9 +8,10 @@
 #include <grpcpp/completion_queue.h>
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
+#include "engine/tensor/mutex.h"
 #include "server/scheduler/scheduler.h"
 
 namespace armature::server {
@@ -28,8 +29,15 @@ QueueEvent EventFor(Owner* owner) {
 
 class GrpcQueue {
  public:
-  GrpcQueue(std::unique_ptr<grpc::ServerCompletionQueue> events, Scheduler& scheduler)
-      : events_(std::move(events)), burst_(scheduler) {}
+  class Ticker {
+   public:
+    virtual ~Ticker() = default;
+    // It must neither add nor remove a ticker.
+    virtual void OnTick(Time now) = 0;
+  };
+
+  GrpcQueue(std::unique_ptr<grpc::ServerCompletionQueue> events, Scheduler& scheduler, Duration tick)
+      : events_(std::move(events)), burst_(scheduler), tick_(tick) {}
 
   grpc::ServerCompletionQueue* events() const { return events_.get(); }
   // For the handlers of events. It ends when no more events are ready.
@@ -39,14 +47,22 @@ class GrpcQueue {
   void Serve();
   // From any thread: has the queue's thread handle `event`.
   void Post(QueueEvent event);
+  // On the queue's thread, which has no ticks while it has no tickers.
+  void Add(Ticker& ticker);
+  void Remove(Ticker& ticker) { tickers_.erase(&ticker); }
 
  private:
   void OnPosted(bool);
+  void TickIfDue();
+  void ScheduleTick();
 
   const std::unique_ptr<grpc::ServerCompletionQueue> events_;
   Scheduler::Burst burst_;
-  std::mutex posted_mutex_;
-  std::vector<QueueEvent> posted_;
+  const Duration tick_;
+  absl::flat_hash_set<Ticker*> tickers_;
+  gpr_timespec next_tick_{};
+  Mutex posted_mutex_;
+  std::vector<QueueEvent> posted_ ABSL_GUARDED_BY(posted_mutex_);
   std::vector<QueueEvent> taken_;
   grpc::Alarm alarm_;
   QueueEvent rang_ = EventFor<&GrpcQueue::OnPosted>(this);

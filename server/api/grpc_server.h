@@ -17,6 +17,7 @@ class GrpcServer {
                                                            const std::string& unix_socket, int threads);
   ~GrpcServer();
 
+  // Until Stop.
   int port() const;
   // Ends each stream after its last reply, waits for the replies to leave, and closes. The service must be stopping.
   void Stop(Time deadline);

@@ -17,7 +17,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "engine/tensor/status.h"
+#include "server/api/accept_loop.h"
 #include "server/telemetry/log.h"
+#include "server/telemetry/tcp_traffic.h"
 
 namespace armature::server {
 namespace {
@@ -29,13 +31,17 @@ using Tcp = asio::ip::tcp;
 // One handler type for every operation, or each would instantiate TLS anew and double the time to compile this file.
 using Completion = std::function<void(const error_code&, size_t bytes)>;
 
-constexpr size_t kReadBytes = 64 << 10;
+// An idle connection keeps a buffer of the first size.
+constexpr size_t kHeaderReadBytes = 8 << 10;
+constexpr size_t kBodyReadBytes = 64 << 10;
+constexpr size_t kWriteBytes = 1 << 20;
 constexpr uint32_t kMaxHeaderBytes = 16 << 10;
 // Longer than proxies keep their idle connections, so that they are the ones to close.
 constexpr std::chrono::seconds kIdleTimeout(120);
 // A client that is refused while it still sends may read the refusal only afterwards, and closing would destroy it.
 constexpr std::chrono::seconds kLinger(5);
-constexpr std::chrono::milliseconds kAcceptPause(100);
+// For a connection that waits for its turn or is in the midst of a body.
+constexpr std::chrono::milliseconds kCheckInterval(200);
 
 int ToHttpStatus(absl::StatusCode code) {
   switch (code) {
@@ -62,22 +68,10 @@ int ToHttpStatus(absl::StatusCode code) {
   }
 }
 
-// Asio throws if it cannot use a certificate or key.
-asio::ssl::context MakeTlsContext(const TlsIdentity& identity) {
-  asio::ssl::context context(asio::ssl::context::tls_server);
-  SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
-  // Without this, OpenSSL would ask on the terminal for the password of an encrypted key.
-  context.set_password_callback([](size_t, asio::ssl::context::password_purpose) { return std::string(); });
-  context.use_certificate_chain(asio::buffer(identity.certificate_chain));
-  context.use_private_key(asio::buffer(identity.private_key), asio::ssl::context::pem);
-  if (!identity.client_authority.empty()) {
-    context.add_certificate_authority(asio::buffer(identity.client_authority));
-    context.set_verify_mode(asio::ssl::verify_peer | asio::ssl::verify_fail_if_no_peer_cert);
-    // OpenSSL resumes a session with a verified client only under a named context.
-    constexpr unsigned char kName[] = "armature";
-    SSL_CTX_set_session_id_context(context.native_handle(), kName, sizeof(kName));
-  }
-  return context;
+size_t LengthOf(const HttpResponse& response) {
+  size_t length = 0;
+  for (const std::string& part : response.body) length += part.size();
+  return length;
 }
 
 }  // namespace
@@ -91,16 +85,13 @@ HttpResponse ErrorResponse(const absl::Status& status) {
 
 class HttpServer::State {
  public:
-  void Accept();
-
+  const Secrets* const tls;
   const size_t max_body_bytes;
-  MemoryBudget& budget;
+  Admission& admission;
   const Handlers handlers;
-  std::optional<asio::ssl::context> tls;
   OpenCalls open_calls;
   asio::io_context io{1};
-  Tcp::acceptor acceptor{io};
-  asio::steady_timer accept_pause{io};
+  std::optional<AcceptLoop<Tcp>> accepting;
   bool stopping = false;
   int port = 0;
   std::thread thread;
@@ -109,14 +100,16 @@ class HttpServer::State {
 // Used on the server's thread alone. A read is pending even while a request is served, to notice the client leaving.
 class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(State& server, Tcp::socket socket) : server_(server), socket_(std::move(socket)), timer_(server.io) {}
+  Connection(State& server, Tcp::socket socket)
+      : server_(server), socket_(std::move(socket)), timer_(server.io), turn_(server.admission) {}
 
   void Start() {
     error_code ignored;
     socket_.set_option(Tcp::no_delay(true), ignored);
-    CloseAfter(kIdleTimeout);
-    if (!server_.tls) return Read();
-    tls_.emplace(socket_, *server_.tls);
+    SetTimer();
+    if (server_.tls == nullptr) return Read();
+    identity_ = server_.tls->tls();
+    tls_.emplace(socket_, *identity_->context);
     tls_->async_handshake(asio::ssl::stream_base::server, [self = shared_from_this()](const error_code& error) {
       error ? self->Close() : self->Read();
     });
@@ -126,12 +119,21 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   class Exchange final : public HttpExchange {
    public:
     explicit Exchange(Connection& connection)
-        : HttpExchange(connection.server_.budget), connection_(connection.shared_from_this()) {}
+        : HttpExchange(connection.server_.admission.budget()), connection_(connection.shared_from_this()) {}
 
     void Respond(HttpResponse response) override {
-      asio::post(connection_->server_.io, [connection = connection_, response = std::move(response)]() mutable {
-        connection->Send(std::move(response));
-      });
+      std::optional<UnsentReply> unsent(std::in_place, connection_->server_.admission, LengthOf(response));
+      memory.Set(0);
+      // Metrics and statistics are most wanted just when memory is short.
+      if (const absl::Status room = unsent->Check(); !room.ok() && request.method == "POST") {
+        response = ErrorResponse(room);
+        unsent.reset();
+      }
+      asio::post(connection_->server_.io,
+                 [connection = connection_, response = std::move(response), unsent = std::move(unsent)]() mutable {
+                   if (unsent) connection->unsent_.emplace(*std::move(unsent));
+                   connection->Send(std::move(response));
+                 });
     }
     void OnAbandoned(std::function<void()> cancel) override {
       asio::post(connection_->server_.io, [connection = connection_, cancel = std::move(cancel)] {
@@ -143,15 +145,20 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     const std::shared_ptr<Connection> connection_;
   };
 
-  enum class Phase { kReading, kServing, kLingering };
+  enum class Phase { kIdle, kHeader, kWaiting, kBody, kServing, kSending, kLingering };
+
+  bool parsing() const { return phase_ == Phase::kIdle || phase_ == Phase::kHeader || phase_ == Phase::kBody; }
 
   void Read() {
-    if (reading_ || !socket_.is_open() || (phase_ == Phase::kServing && buffer_.size() >= kReadBytes)) return;
+    const bool wanted = parsing() || phase_ == Phase::kLingering || buffer_.size() < kHeaderReadBytes;
+    if (reading_ || !socket_.is_open() || !wanted) return;
     reading_ = true;
     Completion done = [self = shared_from_this()](const error_code& error, size_t bytes) {
       self->OnRead(error, bytes);
     };
-    const asio::mutable_buffer space = buffer_.prepare(kReadBytes);
+    const bool in_bulk = phase_ == Phase::kBody || phase_ == Phase::kLingering;
+    if (!in_bulk && buffer_.size() == 0 && buffer_.capacity() >= kBodyReadBytes) buffer_.shrink_to_fit();
+    const asio::mutable_buffer space = buffer_.prepare(in_bulk ? kBodyReadBytes : kHeaderReadBytes);
     tls_ ? tls_->async_read_some(space, std::move(done)) : socket_.async_read_some(space, std::move(done));
   }
 
@@ -163,20 +170,21 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void Continue() {
-    if (phase_ == Phase::kReading) {
-      CloseAfter(kIdleTimeout);
-      if (const absl::Status status = Parse(); !status.ok()) {
-        BeginServing();
-        keep_alive_ = false;
-        Send(ErrorResponse(status));
-      }
+    if (!socket_.is_open()) return;
+    if (const absl::Status status = Parse(); !status.ok()) {
+      BeginServing();
+      turn_.End();
+      keep_alive_ = false;
+      Send(ErrorResponse(status));
     }
+    if (phase_ != timed_phase_) SetTimer();
     Read();
   }
 
-  absl::Status Parse() {
-    while (phase_ == Phase::kReading && parsed_ < buffer_.size()) {
+  absl::Status Parse() try {
+    while (parsing() && parsed_ < buffer_.size()) {
       if (!parser_) {
+        phase_ = Phase::kHeader;
         parser_.emplace();
         parser_->header_limit(kMaxHeaderBytes);
         parser_->body_limit(std::numeric_limits<uint64_t>::max());
@@ -187,15 +195,38 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
       if (error == http::error::need_more && buffer_.size() - parsed_ <= kMaxHeaderBytes) break;
       if (error) return Invalid("this is not an HTTP/1 request that the server can read: ", error.message());
       if (exchange_ == nullptr) ARMATURE_RETURN_IF_ERROR(OnHeader());
-      ARMATURE_RETURN_IF_ERROR(CheckSize(parser_->get().body().size()));
-      if (const absl::Status room = exchange_->memory.Resize(parser_->get().body().size()); !room.ok()) {
-        return absl::UnavailableError(absl::StrCat("the request ", room.message()));
-      }
-      if (parser_->is_done()) Handle();
+      ARMATURE_RETURN_IF_ERROR(ChargeBody());
+      parser_->is_done() ? Handle() : AskForTurn();
     }
     // A pending read points into the buffer, which must not shift until it ends.
     if (!reading_) buffer_.consume(std::exchange(parsed_, 0));
     return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    // Room for a whole body is set aside at its start, which a limit on the address space may not allow.
+    return absl::UnavailableError("the system has no memory for the request's body");
+  }
+
+  absl::Status ChargeBody() {
+    const size_t bytes = parser_->get().body().size();
+    ARMATURE_RETURN_IF_ERROR(CheckSize(bytes));
+    // A body of unknown length moves as it grows.
+    return Within("the request", exchange_->memory.ResizeOrRetry(parser_->chunked() ? 2 * bytes : bytes));
+  }
+
+  // Once the body is known to be large. Meanwhile TCP holds the client back.
+  void AskForTurn() {
+    Admission& admission = server_.admission;
+    if (expected_bytes_ > 0 || (parser_->chunked() && !admission.budget().IsLarge(exchange_->memory.bytes()))) return;
+    expected_bytes_ = parser_->content_length().value_or(admission.unknown_bytes());
+    const auto granted = [&io = server_.io, waiting = weak_from_this()] {
+      asio::post(io, [waiting] {
+        if (const std::shared_ptr<Connection> self = waiting.lock()) {
+          self->phase_ = Phase::kBody;
+          self->Continue();
+        }
+      });
+    };
+    if (!turn_.Ask(expected_bytes_, granted)) phase_ = Phase::kWaiting;
   }
 
   absl::Status CheckSize(uint64_t bytes) const {
@@ -206,6 +237,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   absl::Status OnHeader() {
     const auto& header = parser_->get();
+    phase_ = Phase::kBody;
+    expected_bytes_ = 0;
     exchange_ = std::make_shared<Exchange>(*this);
     HttpRequest& request = exchange_->request;
     request.method = std::string(header.method_string());
@@ -236,14 +269,13 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     token_.emplace(server_.open_calls);
     parser_.reset();
     exchange_.reset();
-    timer_.cancel();
   }
 
   void Send(HttpResponse response) {
     cancel_ = nullptr;
+    turn_.Settle();
     keep_alive_ = keep_alive_ && !server_.stopping;
-    size_t length = 0;
-    for (const std::string& part : response.body) length += part.size();
+    const size_t length = LengthOf(response);
     std::string head = absl::StrCat("HTTP/1.1 ", response.status, " ",
                                     std::string(http::obsolete_reason(http::int_to_status(response.status))),
                                     "\r\nContent-Type: ", response.content_type, "\r\nContent-Length: ", length,
@@ -257,7 +289,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void WriteResponse() {
     std::vector<asio::const_buffer> parts;
     for (const std::string& part : outgoing_) parts.push_back(asio::buffer(part));
-    if (socket_.is_open()) CloseAfter(kIdleTimeout);
+    phase_ = Phase::kSending;
+    if (socket_.is_open()) SetTimer();
     Write(parts, &Connection::OnResponseSent);
   }
 
@@ -268,7 +301,12 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
       if (error) self->Close();
       (*self.*then)();
     };
-    tls_ ? asio::async_write(*tls_, parts, std::move(done)) : asio::async_write(socket_, parts, std::move(done));
+    const auto next_size = [this](const error_code& error, size_t written) {
+      written_ = written;
+      return error ? 0 : kWriteBytes;
+    };
+    tls_ ? asio::async_write(*tls_, parts, next_size, std::move(done))
+         : asio::async_write(socket_, parts, next_size, std::move(done));
   }
 
   void OnGoAheadSent() {
@@ -277,83 +315,116 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void OnResponseSent() {
     outgoing_.clear();
+    unsent_.reset();
+    turn_.End();
     token_.reset();
-    if (!socket_.is_open()) return;
-    phase_ = keep_alive_ ? Phase::kReading : Phase::kLingering;
-    if (!keep_alive_) {
-      error_code ignored;
-      socket_.shutdown(Tcp::socket::shutdown_send, ignored);
-      CloseAfter(kLinger);
-    }
+    phase_ = keep_alive_ ? Phase::kIdle : Phase::kLingering;
+    if (error_code ignored; !keep_alive_) socket_.shutdown(Tcp::socket::shutdown_send, ignored);
     Continue();
   }
 
-  void CloseAfter(Duration duration) {
-    timer_.expires_after(duration);
+  // For the phase that has begun. Bytes that come during one do not put the timer back.
+  void SetTimer() {
+    if (std::exchange(timed_phase_, phase_) != phase_) watch_ = {};
+    if (phase_ == Phase::kServing) return void(timer_.cancel());
+    timer_.expires_after(phase_ == Phase::kIdle        ? kIdleTimeout
+                         : phase_ == Phase::kHeader    ? server_.admission.client_timeout()
+                         : phase_ == Phase::kLingering ? kLinger
+                                                       : Duration(kCheckInterval));
     timer_.async_wait([self = shared_from_this()](const error_code& cancelled) {
-      if (!cancelled) self->Close();
+      // It may have been due already when it was set anew.
+      if (!cancelled && self->socket_.is_open() && self->timer_.expiry() <= Clock::now()) self->OnTimer();
     });
+  }
+
+  void OnTimer() {
+    Admission& admission = server_.admission;
+    switch (phase_) {
+      case Phase::kServing:
+        return;
+      case Phase::kWaiting:
+        admission.Advance();
+        return SetTimer();
+      case Phase::kBody:
+        return CheckProgress(parser_->get().body().size(), expected_bytes_);
+      case Phase::kSending:
+        // Alone, what was written would stand still while a slow reader empties the socket's megabytes of buffer.
+        return CheckProgress(written_ + TrafficOf(socket_.native_handle()).acknowledged,
+                             unsent_ ? unsent_->bytes() : 0);
+      case Phase::kHeader:
+        if (parser_) {
+          admission.log().Write(Severity::kWarning, "client_dropped",
+                                "the client did not finish its header in time (--client-timeout-secs)");
+        }
+        [[fallthrough]];
+      case Phase::kIdle:
+      case Phase::kLingering:
+        return Close();
+    }
+  }
+
+  void CheckProgress(uint64_t moved_bytes, size_t held_bytes) {
+    if (watch_.Check(server_.admission, moved_bytes, held_bytes).ok()) return SetTimer();
+    // Or the kernel would go on holding what is unsent.
+    error_code ignored;
+    socket_.set_option(Tcp::socket::linger(true, 0), ignored);
+    Close();
   }
 
   void Close() {
     error_code ignored;
     socket_.close(ignored);
     timer_.cancel();
+    parser_.reset();
     exchange_.reset();
+    if (phase_ != Phase::kServing) turn_.End();
     if (cancel_) std::exchange(cancel_, nullptr)();
   }
 
   State& server_;
   Tcp::socket socket_;
+  std::shared_ptr<const TlsIdentity> identity_;
   std::optional<asio::ssl::stream<Tcp::socket&>> tls_;
-  asio::steady_timer timer_;
 
-  Phase phase_ = Phase::kReading;
+  Phase phase_ = Phase::kHeader;
+  Phase timed_phase_ = phase_;
+  asio::steady_timer timer_;
+  StallWatch watch_;
+
   boost::beast::flat_buffer buffer_;
   size_t parsed_ = 0;  // Of buffer_.
   bool reading_ = false;
   std::optional<http::request_parser<http::string_body>> parser_;
   std::shared_ptr<Exchange> exchange_;  // While its body is read.
+  size_t expected_bytes_ = 0;           // Of the body, once it has asked for its turn.
+  Turn turn_;
 
   std::optional<OpenCalls::Token> token_;
   std::function<void()> cancel_;
   bool keep_alive_ = false;
   bool omit_body_ = false;
   std::vector<std::string> outgoing_;
+  std::optional<UnsentReply> unsent_;
+  size_t written_ = 0;
   bool writing_ = false;
 };
 
-void HttpServer::State::Accept() {
-  acceptor.async_accept([this](const error_code& error, Tcp::socket socket) {
-    if (stopping) return;
-    if (!error) {
-      std::make_shared<Connection>(*this, std::move(socket))->Start();
-      return Accept();
-    }
-    // Most likely there is no file descriptor left, and trying again at once would spin.
-    accept_pause.expires_after(kAcceptPause);
-    accept_pause.async_wait([this](const error_code&) { Accept(); });
-  });
-}
-
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address, size_t max_body_bytes,
-                                                              MemoryBudget& budget, Handlers handlers) {
-  std::unique_ptr<State> state(new State{max_body_bytes, budget, std::move(handlers)});
-  try {
-    if (address.tls) state->tls = MakeTlsContext(*address.tls);
-  } catch (const boost::system::system_error& error) {
-    return Invalid("cannot use the TLS files, which must be PEM with the key unencrypted: ", error.what());
-  }
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address, const Secrets* tls,
+                                                              size_t max_body_bytes, Admission& admission,
+                                                              Handlers handlers) {
+  std::unique_ptr<State> state(new State{tls, max_body_bytes, admission, std::move(handlers)});
   try {
     const Tcp::endpoint endpoint =
         *Tcp::resolver(state->io).resolve(address.host, std::to_string(address.port), Tcp::resolver::passive).begin();
-    state->acceptor = Tcp::acceptor(state->io, endpoint);
-    state->port = state->acceptor.local_endpoint().port();
+    Tcp::acceptor acceptor(state->io, endpoint);
+    state->port = acceptor.local_endpoint().port();
+    state->accepting.emplace(std::move(acceptor), admission.log(), [&server = *state](Tcp::socket socket) {
+      std::make_shared<Connection>(server, std::move(socket))->Start();
+    });
   } catch (const boost::system::system_error& error) {
     return absl::UnavailableError(
         absl::StrCat("cannot listen for HTTP on ", address.host, ":", address.port, ": ", error.code().message()));
   }
-  state->Accept();
   state->thread = std::thread([&io = state->io] {
     const auto keep_running = asio::make_work_guard(io);
     io.run();
@@ -371,7 +442,7 @@ void HttpServer::Stop(Time deadline) {
   if (!state_->thread.joinable()) return;
   asio::post(state_->io, [&state = *state_] {
     state.stopping = true;
-    state.acceptor.close();
+    state.accepting->Close();
   });
   state_->open_calls.AwaitNone(deadline);
   state_->io.stop();

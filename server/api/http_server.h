@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/api/admission.h"
 #include "server/api/listening.h"
+#include "server/api/secrets.h"
 #include "server/devices/memory_budget.h"
 
 namespace armature::server {
@@ -44,7 +46,7 @@ class HttpExchange {
   explicit HttpExchange(MemoryBudget& budget) : memory(budget) {}
   virtual ~HttpExchange() = default;
 
-  // To be called exactly once.
+  // To be called exactly once. The response is charged to the budget, in place of `memory`, until it has left.
   virtual void Respond(HttpResponse response) = 0;
   // `cancel` runs on the server's thread if the client goes, or has gone, before the response.
   virtual void OnAbandoned(std::function<void()> cancel) = 0;
@@ -62,8 +64,10 @@ class HttpServer {
     std::function<void(std::shared_ptr<HttpExchange>)> handle;
   };
 
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address, size_t max_body_bytes,
-                                                           MemoryBudget& budget, Handlers handlers);
+  // Without `tls` it speaks plain HTTP.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address, const Secrets* tls,
+                                                           size_t max_body_bytes, Admission& admission,
+                                                           Handlers handlers);
   // No exchange may be used afterwards.
   ~HttpServer();
 

@@ -1,27 +1,17 @@
 // Where a server listens, and how it knows when its last answer has left.
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
-#include <optional>
 #include <string>
 
+#include "engine/tensor/mutex.h"
 #include "server/telemetry/clock.h"
 
 namespace armature::server {
 
-// The contents of PEM files.
-struct TlsIdentity {
-  std::string certificate_chain;
-  std::string private_key;
-  std::string client_authority;  // If not empty, clients must show a certificate that it signed.
-};
-
 struct Address {
   std::string host;
   int port = 0;  // Zero takes any that is free.
-  std::optional<TlsIdentity> tls;
 };
 
 class OpenCalls {
@@ -38,20 +28,21 @@ class OpenCalls {
   };
 
   void AwaitNone(Time deadline) {
-    std::unique_lock lock(mutex_);
-    none_.wait_until(lock, deadline, [this] { return count_ == 0; });
+    const MutexLock lock(mutex_);
+    while (count_ > 0 && none_.WaitUntil(mutex_, deadline)) {
+    }
   }
 
  private:
   void Add(int change) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     count_ += change;
-    if (count_ == 0) none_.notify_all();
+    if (count_ == 0) none_.NotifyAll();
   }
 
-  std::mutex mutex_;
-  std::condition_variable none_;
-  int64_t count_ = 0;
+  Mutex mutex_;
+  Condition none_;
+  int64_t count_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace armature::server

@@ -218,8 +218,8 @@ HttpResponse WrongMethod(const HttpRequest& request, const std::string& allowed)
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RestServer>> RestServer::Start(Service& service, const Address& address) {
-  std::unique_ptr<RestServer> server(new RestServer(service));
+absl::StatusOr<std::unique_ptr<RestServer>> RestServer::Start(Service& service, const Address& address, int threads) {
+  std::unique_ptr<RestServer> server(new RestServer(service, threads));
   HttpServer::Handlers handlers{
       .screen =
           [&service](const HttpRequest& request) {
@@ -227,8 +227,9 @@ absl::StatusOr<std::unique_ptr<RestServer>> RestServer::Start(Service& service, 
                                                         : service.Authorize(request.Header("authorization"));
           },
       .handle = [self = server.get()](std::shared_ptr<HttpExchange> exchange) { self->Handle(std::move(exchange)); }};
-  ARMATURE_ASSIGN_OR_RETURN(server->http_, HttpServer::Start(address, service.options().max_request_bytes,
-                                                             service.facilities().budget, std::move(handlers)));
+  const Secrets* tls = service.secrets().has_tls() ? &service.secrets() : nullptr;
+  ARMATURE_ASSIGN_OR_RETURN(server->http_, HttpServer::Start(address, tls, service.options().max_request_bytes,
+                                                             service.admission(), std::move(handlers)));
   return server;
 }
 
@@ -268,7 +269,7 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartMetricsServer(Service& service,
     exchange->Respond(
         {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = {service.facilities().metrics.ToText()}});
   };
-  return HttpServer::Start(address, 0, service.facilities().budget,
+  return HttpServer::Start(address, nullptr, 0, service.admission(),
                            {[](const HttpRequest&) { return absl::OkStatus(); }, handle});
 }
 

@@ -12,7 +12,8 @@ namespace armature::server {
 
 class RestServer {
  public:
-  static absl::StatusOr<std::unique_ptr<RestServer>> Start(Service& service, const Address& address);
+  // `threads` read and write large bodies.
+  static absl::StatusOr<std::unique_ptr<RestServer>> Start(Service& service, const Address& address, int threads);
   // Every inference must have ended.
   ~RestServer();
 
@@ -20,7 +21,10 @@ class RestServer {
   void Stop(Time deadline) { http_->Stop(deadline); }
 
  private:
-  explicit RestServer(Service& service) : service_(service) {}
+  // With two threads to spare, a small body passes a large one and a middling one alike. Parsing takes several times a
+  // body's size, step by step, so two that are large for the budget could each wait for what the other holds.
+  RestServer(Service& service, int threads)
+      : service_(service), codec_(threads, 2, service.facilities().budget.limit() / 16) {}
   void Handle(std::shared_ptr<HttpExchange> exchange);
 
   Service& service_;

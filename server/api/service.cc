@@ -63,15 +63,19 @@ void Describe(const ModelVersion& model, inference::ModelStatistics& statistics)
 
 }  // namespace
 
-Service::Service(Options options, Facilities facilities, Repository& repository)
+Service::Service(Options options, Facilities facilities, Repository& repository, Admission& admission,
+                 const Secrets& secrets)
     : options_(std::move(options)),
       facilities_(std::move(facilities)),
       repository_(repository),
+      admission_(admission),
+      secrets_(secrets),
       shared_memory_(options_.allow_shared_memory) {}
 
 absl::Status Service::Authorize(std::string_view authorization) const {
-  const std::string& token = options_.token;
-  if (token.empty()) return absl::OkStatus();
+  if (!secrets_.has_token()) return absl::OkStatus();
+  const std::shared_ptr<const std::string> current = secrets_.token();
+  const std::string& token = *current;
   const absl::string_view scheme = "Bearer ";
   if (authorization.size() == scheme.size() + token.size() &&
       absl::EqualsIgnoreCase({authorization.data(), scheme.size()}, scheme) &&

@@ -8,7 +8,9 @@
 
 #include "absl/status/status.h"
 #include "proto/inference.pb.h"
+#include "server/api/admission.h"
 #include "server/api/infer_call.h"
+#include "server/api/secrets.h"
 #include "server/api/shared_memory.h"
 #include "server/repository/repository.h"
 
@@ -21,13 +23,14 @@ class Service {
     int64_t max_picture_pixels = 0;
     bool allow_shared_memory = false;
     bool strict_readiness = false;
-    std::string token;  // Empty lets everyone in.
   };
 
-  Service(Options options, Facilities facilities, Repository& repository);
+  Service(Options options, Facilities facilities, Repository& repository, Admission& admission, const Secrets& secrets);
 
   const Options& options() const { return options_; }
   const Facilities& facilities() const { return facilities_; }
+  Admission& admission() const { return admission_; }
+  const Secrets& secrets() const { return secrets_; }
 
   // The first turns readiness off. The second also refuses new work.
   void Withdraw() { withdrawn_ = true; }
@@ -71,6 +74,8 @@ class Service {
   const Options options_;
   const Facilities facilities_;
   Repository& repository_;
+  Admission& admission_;
+  const Secrets& secrets_;
   SharedMemory shared_memory_;
   std::atomic<bool> withdrawn_ = false;
   std::atomic<bool> stopping_ = false;

@@ -1,11 +1,12 @@
 #include "server/api/work_queue.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace armature::server {
 
-WorkQueue::WorkQueue(int width, int spare) : width_(width) {
+WorkQueue::WorkQueue(int width, int spare, size_t most_bytes) : width_(width), most_bytes_(most_bytes) {
   for (int i = 0; i < width + spare; ++i) threads_.emplace_back(&WorkQueue::Work, this);
 }
 
@@ -25,7 +26,9 @@ void WorkQueue::Post(std::function<void()> run, size_t bytes) {
 }
 
 std::deque<WorkQueue::Task>::iterator WorkQueue::FirstThatMayStart() {
-  if (running_bytes_.size() < width_) return tasks_.begin();
+  if (tasks_.empty() || running_bytes_.empty()) return tasks_.begin();
+  const size_t together = std::accumulate(running_bytes_.begin(), running_bytes_.end(), tasks_.front().bytes);
+  if (running_bytes_.size() < width_ && together <= most_bytes_) return tasks_.begin();
   const size_t much_smaller = *running_bytes_.begin() / 8;
   return std::ranges::find_if(tasks_, [&](const Task& task) { return task.bytes < much_smaller; });
 }

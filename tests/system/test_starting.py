@@ -1,11 +1,15 @@
 """Flags, ports, TLS and the token. These need no Python package but pytest, unless they speak gRPC."""
 
 import os
+import shutil
+import signal
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
-from processes import PATIENCE_SECONDS, output_of
+from processes import PATIENCE_SECONDS, output_of, wait_for
 from system.serving import command, fetch
 
 
@@ -41,6 +45,13 @@ def test_without_opencl_only_auto_starts(folder, serve):
     assert "install" in refusal(folder, "--devices=opencl", OCL_ICD_VENDORS=str(folder))
     server = serve("--devices=auto", environment={"OCL_ICD_VENDORS": str(folder)})
     assert [event["device"] for event in server.events("device_found")] == ["cpu"]
+
+
+def test_grpc_listens_on_every_address_of_a_name(serve):
+    grpc = pytest.importorskip("grpc")
+    port = serve("--host=localhost").grpc.split(":")[1]
+    with grpc.insecure_channel(f"localhost:{port}") as channel:
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
 
 
 @pytest.fixture
@@ -99,3 +110,61 @@ def test_grpc_needs_a_certificate_and_the_token(guarded, identities):
     for method in "ServerMetadata", "ModelInfer", "ModelStreamInfer", "RepositoryModelLoad":
         assert code(method, "client", "sesamE") == "UNAUTHENTICATED"
     assert code("ServerMetadata", None, "sesame") == code("ServerMetadata", "stranger", "sesame") == "UNAVAILABLE"
+
+
+def admitted(server, trusted, identity, token):
+    """Whether new connections get in, over REST and over gRPC."""
+    grpc = pytest.importorskip("grpc")
+    tls = ssl.create_default_context(cafile=trusted)
+    certificate = key = None
+    if identity:
+        tls.load_cert_chain(*identity)
+        certificate, key = (file.read_bytes() for file in identity)
+    over_rest = over_grpc = False
+    with suppress(OSError):
+        over_rest = fetch(f"https://{server.http}/v2", headers={"Authorization": f"Bearer {token}"}, tls=tls)[0] == 200
+    credentials = grpc.ssl_channel_credentials(trusted.read_bytes(), key, certificate)
+    with grpc.secure_channel(server.grpc, credentials) as channel, suppress(grpc.RpcError):
+        call = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata")
+        over_grpc = bool(call(b"", metadata=[("authorization", f"Bearer {token}")]))
+    return over_rest, over_grpc
+
+
+def test_sighup_rereads_the_certificates_and_the_token(guarded, identities, tmp_path):
+    old = shutil.copyfile(identities["server"][0], tmp_path / "old.crt")
+    client = [shutil.copyfile(file, tmp_path / f"old-{file.name}") for file in identities["client"]]
+    for target, source in zip(identities["server"], identities["stranger"], strict=True):
+        shutil.copyfile(source, target)
+    new = identities["stranger"][0]
+    shutil.copyfile(new, identities["client"][0])
+    (tmp_path / "token").write_text("barley")
+    guarded.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: len(guarded.events("secrets_reloaded")) >= 2 or guarded.process.poll() is not None)
+    assert admitted(guarded, new, identities["stranger"], "barley") == (True, True)
+    assert admitted(guarded, new, identities["stranger"], "sesame") == (False, False)
+    assert admitted(guarded, new, client, "barley") == (False, False)
+    assert admitted(guarded, old, identities["stranger"], "barley") == (False, False)
+
+
+def test_changed_secrets_are_taken_up_unless_they_are_bad(serve, identities, tmp_path):
+    certificate, key = identities["server"]
+    old, new, token = shutil.copyfile(certificate, tmp_path / "old.crt"), identities["stranger"][0], tmp_path / "token"
+    token.write_text("sesame")
+    server = serve("--tls-cert", certificate, "--tls-key", key, "--auth-token-file", token)
+    shutil.copyfile(new, certificate)
+    token.unlink()
+    wait_for(lambda: len(server.events("secrets_reload_failed")) >= 2)
+    assert admitted(server, old, None, "sesame") == (True, True)
+    shutil.copyfile(identities["stranger"][1], key)
+    token.write_text("barley")
+    wait_for(lambda: admitted(server, new, None, "barley") == (True, True))
+    assert admitted(server, new, None, "sesame") == (False, False)
+
+
+def test_a_token_from_a_pipe_is_read_once(serve, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with ThreadPoolExecutor() as threads:
+        threads.submit((tmp_path / "pipe").write_text, "sesame")
+        server = serve("--auth-token-file", tmp_path / "pipe")
+    server.process.send_signal(signal.SIGHUP)
+    assert server.rest("/v2", headers={"Authorization": "Bearer sesame"})[0] == 200
