@@ -31,12 +31,11 @@ kernel void depthwise(WEIGHTED_ARGUMENTS) {
 #define SPAN ((PIXELS - 1) * STRIDE + TAPS)
 
 // Adds the products of an input, which is `right` from the window's corner, to each pixel that it reaches.
-INLINE void add_input(factor4 input, int right, const factor4* w,
-                      factor4* sums){REPEAT(i, PIXELS,
-                                            {
-                                              if (within(right - i * STRIDE, TAPS))
-                                                sums[i] += input * w[right - i * STRIDE];
-                                            })}
+INLINE void add_input(factor4 input, int right, const factor4* w, factor4* sums) {
+  REPEAT(i, PIXELS, {
+    if (within(right - i * STRIDE, TAPS)) sums[i] += input * w[right - i * STRIDE];
+  });
+}
 
 // Adds the products of one row of taps and of the input row `down` from a corner.
 INLINE void add_row(const ConvolutionParams* p, const Operands* in, Corner corner, int slice, int down,
@@ -49,11 +48,13 @@ INLINE void add_row(const ConvolutionParams* p, const Operands* in, Corner corne
 #endif
   const int left = within(corner.row + down, p->rows.in_extent) ? corner.column : p->columns.in_extent;
   uint start = in->x_start + (uint)(corner.start + 4 * slice) * STORED_BYTES + down * p->row_bytes;
-  REPEAT(fours, (SPAN + 3) / 4, {REPEAT(ones, SPAN - 4 * fours, {
-           const bool inside = within(left + 4 * fours + ones, p->columns.in_extent);
-           add_input(read_factors(p, in, start, p->in_channels - 4 * slice, inside), 4 * fours + ones, w, parts);
-           start += p->pixel_bytes;
-         })})
+  REPEAT(fours, (SPAN + 3) / 4, {
+    REPEAT(ones, SPAN - 4 * fours, {
+      const bool inside = within(left + 4 * fours + ones, p->columns.in_extent);
+      add_input(read_factors(p, in, start, p->in_channels - 4 * slice, inside), 4 * fours + ones, w, parts);
+      start += p->pixel_bytes;
+    });
+  });
 #ifdef HALF_ARITHMETIC
   REPEAT(i, PIXELS, sums[i] += widen(parts[i]))
 #endif

@@ -81,19 +81,16 @@ kernel void softmax(PIECE, LineParams p, IN(x), OUT(y), local float* shares) {
 }
 
 #if !QUANTIZED
-INLINE float sum_squares(LineParams p, Team team, global const stored* x, float centre) {
-  float sum = 0.0f;
-  FOR_EACH_ELEMENT {
-    const float value = load1(x, at, p.x) - centre;
-    sum += value * value;
-  }
-  return merge_team(&p, &team, sum, kLineSum);
-}
-
+// These two share no function for their sums of squares: Mesa 25.0 crashes as it compiles the first with one.
 kernel void normalize_l2(PIECE, LineParams p, IN(x), OUT(y), local float* shares) {
   const Team team = join_team(&p, GROUP_ID, shares);
   global const stored* x = OPEN(const stored, x);
-  const float squares = sum_squares(p, team, x, 0.0f);
+  float squares = 0.0f;
+  FOR_EACH_ELEMENT {
+    const float value = load1(x, at, p.x);
+    squares += value * value;
+  }
+  squares = merge_team(&p, &team, squares, kLineSum);
   const float norm = sqrt(squares < p.epsilon ? p.epsilon : squares);  // Unlike fmax, this keeps a NaN.
   FOR_EACH_ELEMENT store1(load1(x, at, p.x) / norm, OPEN(stored, y), at, p.y);
   sign_off(tally);
@@ -105,7 +102,12 @@ kernel void normalize_layer(PIECE, LineParams p, IN(x), IN(scale), IN(bias), OUT
   float sum = 0.0f;
   FOR_EACH_ELEMENT sum += load1(x, at, p.x);
   const float mean = merge_team(&p, &team, sum, kLineSum) / p.length;
-  const float deviation = sqrt(sum_squares(p, team, x, mean) / p.length + p.epsilon);
+  float squares = 0.0f;
+  FOR_EACH_ELEMENT {
+    const float value = load1(x, at, p.x) - mean;
+    squares += value * value;
+  }
+  const float deviation = sqrt(merge_team(&p, &team, squares, kLineSum) / p.length + p.epsilon);
   FOR_EACH_ELEMENT {
     float value = (load1(x, at, p.x) - mean) / deviation;
     if (p.has_scale) value *= load1(OPEN(const stored, scale), i, p.x);

@@ -48,7 +48,7 @@ INLINE float4 real4(number4 value, Quant q) { return value; }
 #if STORAGE == ARMATURE_STORE_HALF
 INLINE number read1(global const stored* p, int i, Quant q) { return vload_half(0, element(p, i)); }
 INLINE void store1(float value, global stored* p, int i, Quant q) { vstore_half(value, 0, element(p, i)); }
-#ifdef cl_khr_fp16
+#ifdef HALF_VECTORS
 // Mesa takes vloada_half4 and vstorea_half4 apart, into an access for each element.
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 INLINE number4 read4(global const stored* p, int i, Quant q) { return convert_float4(*(global half4*)element(p, i)); }

@@ -110,7 +110,9 @@ DataType ScheduleBuilder::StoredType(DataType type) const {
 
 absl::StatusOr<std::string> ScheduleBuilder::StorageMacro(const TensorInfo& info) const {
   if (info.type == DataType::kFloat32) {
-    return absl::StrCat(" -DSTORAGE=", half_precision_ ? ARMATURE_STORE_HALF : ARMATURE_STORE_FLOAT);
+    if (!half_precision_) return absl::StrCat(" -DSTORAGE=", ARMATURE_STORE_FLOAT);
+    // Some compilers define cl_khr_fp16 for a device that lacks it.
+    return absl::StrCat(" -DSTORAGE=", ARMATURE_STORE_HALF, device_.half_arithmetic ? " -DHALF_VECTORS" : "");
   }
   if (SizeOf(info.type) == 1 && info.quant.scales.size() == 1)
     return absl::StrCat(" -DSTORAGE=", ARMATURE_STORE_QUANTIZED);
