@@ -2,6 +2,16 @@
 // fills a large GPU when the output is small and the sums are long.
 #include "weighted.cl"
 
+// Like read_input, but by a signed index. An unsigned offset may wrap, so a compiler works each address out anew, which
+// costs this kernel a sixth of its time on an NVIDIA GPU.
+INLINE factor4 read_by_index(const ConvolutionParams* p, const Operands* in, Corner corner, int down, int right,
+                             int slice) {
+  if (!within(corner.row + down, p->rows.in_extent) || !within(corner.column + right, p->columns.in_extent)) return 0;
+  const int at = corner.start + (down * p->columns.in_extent + right) * p->in_pitch + 4 * slice;
+  const Operands there = {.x = (global const uchar*)(AT_BYTE(const stored, in->x, in->x_start) + at)};
+  return read_factors(p, &there, 0, p->in_channels - 4 * slice, true);
+}
+
 kernel void convolve_split(WEIGHTED_ARGUMENTS, local number4* shares) {
   const int parts = p.parts;
   const int lanes = get_local_size(0) / parts;
@@ -36,7 +46,7 @@ kernel void convolve_split(WEIGHTED_ARGUMENTS, local number4* shares) {
       factor4 w[SLICES][4];
       UNROLL for (int j = 0; j < SLICES; ++j) read_block(&p, &in, blocks + kLoadBytes * slices[j], zeros[j], w[j]);
       UNROLL for (int i = 0; i < PIXELS; ++i) {
-        const factor4 input = read_input(&p, &in, corners[i], down, right, in_slice);
+        const factor4 input = read_by_index(&p, &in, corners[i], down, right, in_slice);
         UNROLL for (int j = 0; j < SLICES; ++j) sums[i][j] = accumulate(sums[i][j], input, w[j]);
       }
     }
