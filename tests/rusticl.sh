@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs things on Mesa's OpenCL driver, which boards with a mainline kernel use for their Mali, here on the CPU.
 #   rusticl.sh             a quick part of the tests
-#   rusticl.sh --all       all the backend's tests, and every model of ../shared/models in both precisions
+#   rusticl.sh --all       all the backend's tests, and every model of ../shared/models
+#   rusticl.sh --half      those models in half precision, which some do not bear
 #   rusticl.sh COMMAND...  anything else
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
@@ -27,23 +28,37 @@ verify() {
   echo "verify ${*#"$root"/}"
   report=$("$build/armature-model" verify --device opencl "$@") || { echo "$report" && return 1; }
 }
+verify_all() {
+  local model status=0
+  shopt -s globstar
+  for model in "$root"/../shared/models/**/*.{onnx,tflite}; do
+    if [[ $("$build/armature-model" inspect "$model" 2>&1) == *"unsupported operators"* ]]; then
+      echo "skipped: ${model#"$root"/} has operators that no device runs"
+    else
+      verify "$model" "$@" || status=1
+    fi
+  done
+  return "$status"
+}
 
 case ${1-} in
   "")
-    backend_tests 'HalfKernels.*:ByteKernels.*:Queue.*:*KilledWithoutAWord*:*/softmax:*/matmul:*/quantized_depthwise*'
+    backend_tests 'HalfKernels.*:ByteKernels.*:Queue.*:*KilledWithoutAWord*'
+    backend_tests '*/softmax:*/l2_normalize:*/matmul:*/quantized_depthwise*'
     server_tests -k profile
     for model in "$root"/../shared/models/{mnist.onnx,kws_dscnn_int8.tflite}; do
       if [[ -f $model ]]; then verify "$model"; else echo "skipped: there is no $model"; fi
     done
     ;;
   --all)
-    backend_tests '*'
-    RUSTICL_FEATURES='' backend_tests 'Half*'
-    server_tests
-    for model in "$root"/../shared/models/{,more/}*.{onnx,tflite}; do
-      verify "$model"
-      verify "$model" --half
-    done
+    # It takes long, so a failure does not end it.
+    status=0
+    backend_tests '*' || status=1
+    RUSTICL_FEATURES='' backend_tests 'Half*' || status=1
+    server_tests || status=1
+    verify_all || status=1
+    exit "$status"
     ;;
+  --half) verify_all --half ;;
   *) exec "$@" ;;
 esac

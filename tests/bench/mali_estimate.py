@@ -119,7 +119,9 @@ def compile_plan(build: Path, gpu: str, scratch: Path, arguments: list[object]) 
     mesa = sysroot("mesa")
     libraries = [f"{root}/{folder}/aarch64-linux-gnu" for root in (mesa, sysroot()) for folder in ("usr/lib", "lib")]
     command = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", mesa, "-E", f"LD_LIBRARY_PATH={':'.join(libraries)}"]
-    command += ["-E", f"LD_PRELOAD={build}/tests/bench/mali/libmock_mali.so", f"{build}/armature-model", "inspect"]
+    command += ["-E", f"LD_PRELOAD={build}/tests/bench/mali/libmock_mali.so"]
+    # The unpacked packages have no /lib, where the program looks for its loader.
+    command += [f"{mesa}/usr/lib/ld-linux-aarch64.so.1", f"{build}/armature-model", "inspect"]
     command += ["--device", "opencl", "--verbose", "--cache-dir", f"{scratch}/{gpu}", *map(str, arguments)]
     settings = {
         "MOCK_MALI_ID": GPUS[gpu],
