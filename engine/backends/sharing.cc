@@ -57,4 +57,17 @@ void Pace::Move(double change) {
   turns_ = std::clamp(turns_, round_up(slowness_), round_up(1.1 * slowness_));
 }
 
+bool SlowThreadTrial::UsesSlowThreads() const {
+  const uint32_t way = runs_ % kRunsBetweenTrials / kRunsEachWay;
+  return way < least_seconds_.size() ? way == 0 : least_seconds_[0] < least_seconds_[1];
+}
+
+// The least of each way, since its first run cuts the steps anew and any run may be interrupted.
+void SlowThreadTrial::Record(double seconds) {
+  const uint32_t run = runs_++ % kRunsBetweenTrials;
+  if (run / kRunsEachWay >= least_seconds_.size()) return;
+  std::atomic<double>& least = least_seconds_[run / kRunsEachWay];
+  if (run % kRunsEachWay == 0 || seconds < least) least = seconds;
+}
+
 }  // namespace armature

@@ -1,6 +1,8 @@
 // How equal tasks are shared among threads of unequal speed.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -45,6 +47,22 @@ class Pace {
   double rating_;
   double slowness_ = rating_;
   int turns_ = 1;
+};
+
+// Whether one program ends sooner with slow threads. They also draw on the fast cores' cache, memory and power, which
+// no cost model knows, so now and then a few runs are timed each way. Runs may overlap.
+class SlowThreadTrial {
+ public:
+  static constexpr int kRunsEachWay = 4;
+  static constexpr int kRunsBetweenTrials = 512;
+
+  // For the next run.
+  bool UsesSlowThreads() const;
+  void Record(double seconds);
+
+ private:
+  std::atomic<uint32_t> runs_ = 0;
+  std::array<std::atomic<double>, 2> least_seconds_{};  // With them, and without.
 };
 
 }  // namespace armature

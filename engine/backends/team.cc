@@ -63,7 +63,7 @@ Team::Team(const std::vector<CoreKind>& machine, int threads)
     first += kind.threads;
   }
   sharing_.crews.resize(crews_.size());
-  UpdateSharing();
+  UseSlowThreads(true);
   for (Crew& crew : crews_) {
     for (int thread = std::max(crew.first, 1); thread < crew.first + crew.kind.threads; ++thread) {
       helpers_.emplace_back([this, &crew, thread] { Help(crew, thread); });
@@ -107,7 +107,7 @@ void Team::Run(int64_t count, Grain grain, Task task) {
 void Team::ChangeAwake(int change) {
   awake_.fetch_add(change, std::memory_order_relaxed);
   if (change < 0) return;
-  UpdateSharing();
+  UseSlowThreads(true);
   // Slow crews sleep on until a call has tasks for them, which with a small model is never.
   for (Crew& crew : crews_) {
     if (crew.steals.load(std::memory_order_relaxed)) crew.Announce();
@@ -147,7 +147,10 @@ void Team::Help(Crew& crew, int thread) {
   uint32_t seen = 0;
   while (true) {
     for (int spins = 0; crew.generation.load(std::memory_order_acquire) == seen; ++spins) {
-      if (awake_.load(std::memory_order_relaxed) > 0) spins = std::min(spins, kSpinsBeforeYield);
+      // Slow threads get no task of most steps, and would only heat the board.
+      if (awake_.load(std::memory_order_relaxed) > 0 && crew.steals.load(std::memory_order_relaxed)) {
+        spins = std::min(spins, kSpinsBeforeYield);
+      }
       if (spins < kSpinsBeforeSleep) {
         Relax(spins);
       } else {
@@ -177,12 +180,17 @@ void Team::Measure(double seconds) {
   }
 }
 
-// Once a run, so that a step's tasks are shared as they were cut.
-void Team::UpdateSharing() {
+bool Team::has_slow_threads() const {
+  return std::ranges::any_of(crews_, [](const Crew& crew) { return crew.pace.turns() > 1; });
+}
+
+// Never within a step, whose tasks must be shared as they were cut.
+void Team::UseSlowThreads(bool use) {
   for (size_t index = 0; index < crews_.size(); ++index) {
     Sharing::Crew& shared = sharing_.crews[index];
     shared.threads = std::max(crews_[index].working.load(std::memory_order_relaxed), index == 0 ? 1 : 0);
     shared.pace = crews_[index].pace.turns();
+    if (shared.pace > 1 && !use) shared.threads = 0;
     crews_[index].steals.store(shared.pace == 1, std::memory_order_relaxed);
   }
 }

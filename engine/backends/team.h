@@ -27,12 +27,15 @@ class Team {
   ~Team();
 
   int threads() const { return static_cast<int>(shares_.size()); }
-  // For the caller's thread. It changes only as a run starts, in ChangeAwake.
+  // For the caller's thread. It changes only as a run starts, in ChangeAwake and UseSlowThreads.
   const Sharing& sharing() const { return sharing_; }
+  bool has_slow_threads() const;
+  // Those that are not used get no task until the next run starts.
+  void UseSlowThreads(bool use);
 
   // Returns when tasks have covered each index below `count`.
   void Run(int64_t count, Grain grain, Task task);
-  // Helpers spin rather than sleep while the changes add up to more than 0.
+  // Fast helpers spin rather than sleep while the changes add up to more than 0.
   void ChangeAwake(int change);
   // Rests the helpers that are left without a core, and puts the others back on theirs. Any thread may call it.
   void SetOnline(const std::vector<int>& cpus);
@@ -70,7 +73,6 @@ class Team {
   double Work(int thread, bool steals);
   void Help(Crew& crew, int thread);
   void Measure(double seconds);
-  void UpdateSharing();
 
   const bool pins_;
   std::deque<Crew> crews_;

@@ -9,17 +9,31 @@
 #include "engine/backends/cpu/kernel_table.h"
 #include "engine/backends/cpu/row_chain.h"
 #include "engine/backends/denormals.h"
+#include "engine/backends/team.h"
 
 namespace armature::cpu {
 namespace {
 
 struct CpuProgram final : Program {
+  using Clock = std::chrono::steady_clock;
+
   const std::vector<PlanStep>& steps() const override { return descriptions; }
   size_t arena_bytes() const override { return arena; }
   size_t scratch_bytes() const override { return scratch; }
 
   absl::Status Run(const RunContext& context) const override {
-    using Clock = std::chrono::steady_clock;
+    if (context.pool == nullptr || !context.pool->team().has_slow_threads()) {
+      RunSteps(context);
+      return absl::OkStatus();
+    }
+    context.pool->team().UseSlowThreads(trial.UsesSlowThreads());
+    const Clock::time_point start = Clock::now();
+    RunSteps(context);
+    trial.Record(std::chrono::duration<double>(Clock::now() - start).count());
+    return absl::OkStatus();
+  }
+
+  void RunSteps(const RunContext& context) const {
     const FlushDenormals flush;
     const Frame frame(buffers, context, arena, scratch);
     const bool timed = !context.step_seconds.empty();
@@ -28,7 +42,6 @@ struct CpuProgram final : Program {
       functions[i]->Run(frame);
       if (timed) context.step_seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
     }
-    return absl::OkStatus();
   }
 
   std::vector<std::unique_ptr<Step>> functions;
@@ -37,6 +50,7 @@ struct CpuProgram final : Program {
   std::vector<std::shared_ptr<const void>> constants;
   size_t arena = 0;
   size_t scratch = 0;
+  mutable SlowThreadTrial trial;
 };
 
 class Compiler final : public StepBuilder {

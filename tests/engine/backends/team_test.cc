@@ -47,6 +47,30 @@ TEST(Sharing, NeverTakesLongerThanTheFastCoresAlone) {
   }
 }
 
+TEST(SlowThreadTrial, KeepsToTheFasterWayAndFollowsAChange) {
+  SlowThreadTrial trial;
+  for (const double with_slow : {0.8, 1.2, 0.9}) {
+    int runs_with_slow = 0;
+    for (int run = 0; run < SlowThreadTrial::kRunsBetweenTrials; ++run) {
+      const bool uses = trial.UsesSlowThreads();
+      runs_with_slow += uses;
+      const double interruption = run % 3 == 0 ? 5 : 0;
+      trial.Record((uses ? with_slow : 1) + interruption);
+    }
+    EXPECT_EQ(with_slow < 1 ? SlowThreadTrial::kRunsBetweenTrials - runs_with_slow : runs_with_slow,
+              SlowThreadTrial::kRunsEachWay);
+  }
+}
+
+TEST(Team, SlowThreadsThatAreNotUsedGetNoTask) {
+  ThreadPool pool(UnequalTeam());
+  pool.team().UseSlowThreads(false);
+  EXPECT_TRUE(pool.team().has_slow_threads());
+  pool.ParallelFor(100000, [](int64_t, int thread) { ASSERT_LT(thread, 2); });
+  const ThreadPool::KeepAwake next_run(&pool);
+  EXPECT_TRUE(pool.team().sharing().UsesSlowThreads(100000));
+}
+
 TEST(Team, SlowThreadsTakeNoMoreThanTheirShare) {
   ThreadPool pool(UnequalTeam());
   for (int round = 0; round < 1000; ++round) {
