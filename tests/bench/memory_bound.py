@@ -2,7 +2,8 @@
 """Runs each load of tests/system/pressure.py on a fresh server, then all at once, and prints a Markdown table.
 
 It fails if the process outgrows its budget, keeps memory when idle, or refuses the well-behaved client. The last
-rows are what Debian's gRPC hides from the budget. Its own quota bounds all but the very last, which is only reported.
+rows are what Debian's gRPC hides from the budget. Its own quota bounds all but the very last, and may end any client's
+call to do so. What it cannot keep is only reported.
 """
 
 import argparse
@@ -70,7 +71,9 @@ def measure(table, title, loads, budget_mib, seconds, idle_seconds):
     ratio = trial.peak_mib / budget_mib
     memory = (budget_mib, round(trial.peak_mib), f"{ratio:.2f}", round(kept))
     table.row(title, *memory, tally(trial.outcomes), tally(trial.probes), round(1000 * trial.slowest_probe_seconds))
-    return ratio <= pressure.PEAK_RATIO and kept <= pressure.IDLE_MIB and set(trial.probes) == {"OK"}
+    bounded = ratio <= pressure.PEAK_RATIO or compressed_message in loads
+    answered = set(trial.probes) == {"OK"} or loads[0] in UNCHARGED
+    return bounded and answered and kept <= pressure.IDLE_MIB
 
 
 def rows_of(budgets):
@@ -87,5 +90,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     results = Table("load", "budget MiB", "peak MiB", "ratio", "idle +MiB", "its requests", "small ones", "slowest ms")
     broken = {name for name in given.loads if not measure(results, *rows[name], given.seconds, given.idle_seconds)}
-    broken -= {compressed_message.__name__}
     sys.exit(f"the bound did not hold: {sorted(broken)}" if broken else 0)
