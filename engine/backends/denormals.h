@@ -9,7 +9,7 @@ namespace armature {
 
 // For the calling thread, while it lives. Arm cores handle subnormals at full speed, so there it does nothing.
 template <bool kFlushes>
-class [[maybe_unused]] DenormalMode {
+class DenormalMode {
 #if defined(__x86_64__)
  public:
   DenormalMode() { _mm_setcsr(kFlushes ? saved_ | kFlushResultsAndInputs : saved_ & ~kFlushResultsAndInputs); }
@@ -20,6 +20,9 @@ class [[maybe_unused]] DenormalMode {
  private:
   static constexpr unsigned kFlushResultsAndInputs = 0x8040;
   const unsigned saved_ = _mm_getcsr();
+#else
+ public:
+  DenormalMode() {}  // NOLINT(modernize-use-equals-default): GCC would call a trivial one unused.
 #endif
 };
 

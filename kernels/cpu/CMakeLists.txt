@@ -21,7 +21,7 @@ set_source_files_properties(float_kernels.cc typed.cc PROPERTIES COMPILE_OPTIONS
 set(float_sources depthwise.cc elementwise.cc float_kernels.cc gemm.cc reduce.cc sample.cc winograd.cc)
 armature_kernels_for(portable portable.h SOURCES ${float_sources})
 # Fused multiply-adds would round differently from one instruction set to the next.
-set(integers SOURCES integer_depthwise.cc integer_gemm.cc integer_kernels.cc FLAGS -ffp-contract=off)
+set(integers SOURCES integer_depthwise.cc integer_gemm.cc integer_kernels.cc integer_patches.cc FLAGS -ffp-contract=off)
 armature_kernels_for(portable portable_bytes.h ${integers})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   set(avx2_flags -mavx2 -mfma)
@@ -34,8 +34,13 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   # GCC's first scheduler hoists loads until a register tile spills. Its peephole pass pairs 128-bit loads, and a pair
   # holds up a Cortex-A55 for longer than two single ones.
   set(neon_flags $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> $<$<CXX_COMPILER_ID:GNU>:-fno-peephole2>)
+  # Where there is no tile, that scheduler interleaves the vectors' steps as an in-order core needs them.
+  set_source_files_properties(elementwise.cc PROPERTIES COMPILE_OPTIONS
+                              "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-mtune=cortex-a53>")
+  list(APPEND float_sources depthwise_neon.cc)
   armature_kernels_for(neon neon.h SOURCES ${float_sources} FLAGS ${neon_flags})
   armature_kernels_for(neon_half neon_half.h SOURCES ${float_sources} FLAGS ${neon_flags} -march=armv8.2-a+fp16)
+  list(INSERT integers 1 integer_depthwise_neon.cc)
   armature_kernels_for(neon neon_bytes.h ${integers} ${neon_flags})
   armature_kernels_for(dotprod neon_bytes.h ${integers} ${neon_flags} -march=armv8.2-a+dotprod)
   armature_kernels_for(i8mm neon_bytes.h ${integers} ${neon_flags} -march=armv8.2-a+dotprod+i8mm)

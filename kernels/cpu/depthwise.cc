@@ -28,7 +28,23 @@ ARMATURE_INLINE void AddRow(const char* input, int64_t pixel_stride, const char*
                             Vec (&sums)[kPixels]) {
   Vec weights[kWidth];
   ARMATURE_UNROLL for (int tap = 0; tap < kWidth; ++tap) weights[tap] = Load(taps + tap * kVecBytes);
-  ARMATURE_UNROLL for (int column = 0; column < (kPixels - 1) * kStride + kWidth; ++column) {
+  constexpr int kColumns = (kPixels - 1) * kStride + kWidth;
+#ifdef ARMATURE_NEON
+  // An in-order core would wait for each load, and then for each sum. With registers for a whole row, it need not.
+  if constexpr (kColumns + kWidth + kPixels < 32) {
+    Vec values[kColumns];
+    ARMATURE_UNROLL for (int column = 0; column < kColumns; ++column) {
+      values[column] = !kEdge || __builtin_expect((inside >> column & 1) != 0, 1) ? Load(input, lanes) : Vec{};
+      AdvanceNow(input, pixel_stride);
+    }
+    ARMATURE_UNROLL for (int i = 0; i < kWidth * kPixels; ++i) {
+      sums[i % kPixels] =
+          MulAddNow(values[i % kPixels * kStride + i / kPixels], weights[i / kPixels], sums[i % kPixels]);
+    }
+    return;
+  }
+#endif
+  ARMATURE_UNROLL for (int column = 0; column < kColumns; ++column) {
     if (!kEdge || __builtin_expect((inside >> column & 1) != 0, 1)) {
       const Vec value = InRegister(Load(input, lanes));
       ARMATURE_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {

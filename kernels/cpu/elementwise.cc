@@ -5,13 +5,27 @@
 namespace armature::kernels::ARMATURE_ISA {
 namespace {
 
+// Stores result(offset, lanes) for each vector of `count` values. NEON takes four at a time, so that an in-order core
+// has other work while it waits for each step of one.
+template <typename Result>
+ARMATURE_INLINE void StoreEach(char* output, int64_t count, Result result) {
+  int64_t first = 0;
+#ifdef ARMATURE_NEON
+  for (; count >= 4 * kLanes; count -= 4 * kLanes, first += 4 * kVecBytes) {
+    Vec results[4];
+    ARMATURE_UNROLL for (int v = 0; v < 4; ++v) results[v] = result(first + v * kVecBytes, Whole{});
+    ARMATURE_UNROLL for (int v = 0; v < 4; ++v) Store(output + first + v * kVecBytes, results[v]);
+  }
+#endif
+  ForEachVector(
+      count, [&](int64_t at, auto lanes)
+                 __attribute__((always_inline)) { Store(output + first + at, result(first + at, lanes), lanes); });
+}
+
 template <typename Function>
-[[gnu::noinline]] void Map(Rows input, Rows output, int64_t rows, int64_t columns, Function f) {
+[[gnu::noinline, gnu::flatten]] void Map(Rows input, Rows output, int64_t rows, int64_t columns, Function f) {
   for (int64_t row = 0; row < rows; ++row, input.data += input.stride, output.data += output.stride) {
-    ForEachVector(
-        columns, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
-          Store(output.data + at, f(Load(input.data + at, lanes)), lanes);
-        });
+    StoreEach(output.data, columns, [&](int64_t at, auto lanes) { return f(Load(input.data + at, lanes)); });
   }
 }
 
@@ -23,10 +37,10 @@ void ZipRows(const BinaryArgs& args, Function f) {
     const char *x = args.x.data + row * args.x.stride, *y = args.y.data + row * args.y.stride;
     char* output = args.output.data + row * args.output.stride;
     const Vec first_x = Splat(*reinterpret_cast<const Real*>(x)), first_y = Splat(*reinterpret_cast<const Real*>(y));
-    ForEachVector(
-        args.columns, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
+    StoreEach(
+        output, args.columns, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
           const Vec result = f(kXRepeats ? first_x : Load(x + at, lanes), kYRepeats ? first_y : Load(y + at, lanes));
-          Store(output + at, Clamp(result, low, high), lanes);
+          return Clamp(result, low, high);
         });
   }
 }

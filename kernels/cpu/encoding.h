@@ -8,7 +8,15 @@ namespace armature::kernels::ARMATURE_ISA {
 
 void GatherPatches(const PatchArgs& args);
 void MultiplyTerms(const ProductArgs& args);
+void MultiplyTermsInOrder(const ProductArgs& args);
 void IntegerDepthwise(const IntegerDepthwiseArgs& args);
+void Depthwise3x3(const Depthwise3x3Args& args);
+
+#ifdef ARMATURE_NEON_BYTES
+inline constexpr bool kNeon = true;
+#else
+inline constexpr bool kNeon = false;
+#endif
 
 // Flipping a byte's top bit moves it between the signed and the unsigned range, by 128.
 ARMATURE_INLINE Bytes FlipIf(bool flip) { return SplatByte(flip ? 0x80 : 0); }
@@ -16,20 +24,20 @@ ARMATURE_INLINE Bytes FlipIf(bool flip) { return SplatByte(flip ? 0x80 : 0); }
 class Decoder {
  public:
   ARMATURE_INLINE explicit Decoder(const Encoding& encoding)
-      : flip_(FlipIf(encoding.is_signed)), zero_(encoding.zero + (encoding.is_signed ? 128 : 0) + IntVec{}) {}
+      : flip_(FlipIf(encoding.is_signed)), offset_(IntVec{} - encoding.zero - (encoding.is_signed ? 128 : 0)) {}
 
   // In the dealt order.
   ARMATURE_INLINE void operator()(Bytes stored, IntVec (&numbers)[4]) const {
     Widen(stored ^ flip_, numbers);
-    ARMATURE_UNROLL for (IntVec& number : numbers) number -= zero_;
+    ARMATURE_UNROLL for (IntVec& number : numbers) number += offset_;
   }
 
  private:
   Bytes flip_;
-  IntVec zero_;
+  IntVec offset_;
 };
 
-// The one epilogue of every 8-bit kernel. It works on signed bytes, and flips them last.
+// The epilogue of every 8-bit kernel. It works on signed bytes, and flips them last.
 class Encoder {
  public:
   ARMATURE_INLINE explicit Encoder(const OutputEncoding& encoding) : Encoder(encoding, encoding.is_signed ? 0 : 128) {}

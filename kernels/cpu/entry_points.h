@@ -7,7 +7,9 @@
 namespace armature::kernels::ARMATURE_ISA {
 
 void Gemm(const GemmArgs& args);
+void GemmInOrder(const GemmArgs& args);
 void Depthwise(const DepthwiseArgs& args);
+void DepthwiseInStrips(const DepthwiseArgs& args);
 void WinogradWeights(int size, const char* filters, int64_t inputs, int64_t width, char* points);
 void WinogradInput(const WinogradInputArgs& args);
 void WinogradOutput(const WinogradOutputArgs& args);

@@ -36,7 +36,13 @@ const FloatKernels kFloatKernels = {
     .panel = kPanelVectors * kLanes,
     .tile_rows = kTileRows[kPanelVectors],
     .gemm = Gemm,
+#ifdef ARMATURE_NEON
+    .gemm_in_order = GemmInOrder,
+#endif
     .depthwise = Depthwise,
+#ifdef ARMATURE_NEON
+    .depthwise_3x3 = DepthwiseInStrips,
+#endif
     .winograd_weights = WinogradWeights,
     .winograd_input = WinogradInput,
     .winograd_output = WinogradOutput,

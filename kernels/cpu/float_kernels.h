@@ -198,7 +198,10 @@ struct FloatKernels {
   int tile_rows;  // Pixels of its register tile.
 
   void (*gemm)(const GemmArgs&);
+  void (*gemm_in_order)(const GemmArgs&);  // The same, scheduled for in-order cores, or null.
   void (*depthwise)(const DepthwiseArgs&);
+  // For whole vectors of channels, no residual and the windows that strips.h describes. May be null.
+  void (*depthwise_3x3)(const DepthwiseArgs&);
   // From [inputs][3][3][width] to [point][inputs][width], where the width is whole vectors.
   void (*winograd_weights)(int size, const char* filters, int64_t inputs, int64_t width, char* points);
   void (*winograd_input)(const WinogradInputArgs&);

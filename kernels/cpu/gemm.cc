@@ -46,15 +46,22 @@ ARMATURE_INLINE void MultiplyOne(const char* const (&rows)[kRows], int64_t at, c
   }
 }
 
-template <int kRows, int kVectors>
+template <bool kInOrder, int kRows, int kVectors>
 ARMATURE_INLINE void MultiplyTile(const GemmArgs& args, Cursor& cursor, Vec (&sums)[kRows * kVectors]) {
   const char* rows[kRows];
-  ARMATURE_UNROLL for (const char*& row : rows) {
-    row = cursor.input;
-    cursor.input += args.pixel_stride;
-    if (--cursor.left_in_row == 0) [[unlikely]] {
-      cursor.left_in_row = args.width;
-      cursor.input += args.row_gap;
+  if (cursor.left_in_row > kRows) [[likely]] {
+    const int64_t stride = args.pixel_stride;
+    ARMATURE_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = cursor.input + r * stride;
+    cursor.input += kRows * stride;
+    cursor.left_in_row -= kRows;
+  } else {
+    ARMATURE_UNROLL for (const char*& row : rows) {
+      row = cursor.input;
+      cursor.input += args.pixel_stride;
+      if (--cursor.left_in_row == 0) {
+        cursor.left_in_row = args.width;
+        cursor.input += args.row_gap;
+      }
     }
   }
   const char* weights = args.weights;
@@ -64,7 +71,20 @@ ARMATURE_INLINE void MultiplyTile(const GemmArgs& args, Cursor& cursor, Vec (&su
   const int64_t rest_bytes = args.depth * kRealBytes - grouped_bytes;
   for (const int64_t *offset = args.offsets, *last = offset + args.segments; offset != last; ++offset) {
     int64_t at = *offset;
-    for (const int64_t end = at + grouped_bytes; at != end; at += kGroup * kRealBytes) {
+#ifdef ARMATURE_NEON
+    if constexpr (kInOrder) {
+      InOrderProducts<kRows, kVectors> products(rows, at, weights);
+      const int64_t end = at + grouped_bytes;
+      for (; (at += kGroup * kRealBytes) != end; weights += kGroup * kVectors * kVecBytes) {
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += upcoming_step;
+        products.template Step<false>(sums, rows, at, weights);
+      }
+      products.template Step<true>(sums, rows, at, weights);
+      weights += kGroup * kVectors * kVecBytes;
+    }
+#endif
+    for (const int64_t end = at + grouped_bytes; !kInOrder && at != end; at += kGroup * kRealBytes) {
       const Vec first = Load(weights);
       Group inputs[kRows];
       ARMATURE_UNROLL for (int r = 0; r < kRows; ++r) inputs[r] = LoadGroup(rows[r] + at);
@@ -85,15 +105,20 @@ ARMATURE_INLINE void MultiplyTile(const GemmArgs& args, Cursor& cursor, Vec (&su
 // A tile touches a few lines in each of its rows, a pattern that hardware prefetchers miss.
 template <int kRows, int kVectors>
 ARMATURE_INLINE void PrefetchTile(const GemmArgs& args, const Cursor& cursor) {
-  for (int r = 0; r < kRows; ++r) {
+  ARMATURE_UNROLL for (int r = 0; r < kRows; ++r) {
     for (int64_t at = 0; at < kVectors * kVecBytes; at += kCacheLine) {
       __builtin_prefetch(cursor.output + r * args.output.stride + at, 1);
-      if (args.residual.data != nullptr) __builtin_prefetch(cursor.residual + r * args.residual.stride + at);
+    }
+  }
+  if (args.residual.data == nullptr) return;
+  for (int r = 0; r < kRows; ++r) {
+    for (int64_t at = 0; at < kVectors * kVecBytes; at += kCacheLine) {
+      __builtin_prefetch(cursor.residual + r * args.residual.stride + at);
     }
   }
 }
 
-template <int kRows, int kVectors>
+template <bool kInOrder, int kRows, int kVectors>
 [[gnu::noinline]] void RunTiles(const GemmArgs& args, Cursor& cursor, int64_t tiles) {
   constexpr int kCount = kRows * kVectors;
   const bool partial = args.channels != kVectors * kLanes;
@@ -112,7 +137,7 @@ template <int kRows, int kVectors>
         ARMATURE_UNROLL for (int r = 0; r < kRows; ++r) sums[r * kVectors + v] = bias;
       }
     }
-    MultiplyTile<kRows, kVectors>(args, cursor, sums);
+    MultiplyTile<kInOrder, kRows, kVectors>(args, cursor, sums);
     FinishInRegisters(args.epilogue, sums, args.residual.data != nullptr,
                       [&](int i) { return load(cursor.residual, args.residual.stride, i); });
     cursor.residual += kRows * args.residual.stride;
@@ -131,20 +156,20 @@ template <int kRows, int kVectors>
 
 using TileFunction = void (*)(const GemmArgs&, Cursor&, int64_t);
 
-template <int kVectors = kPanelVectors, int kRows = kTileRows[kVectors]>
+template <bool kInOrder, int kVectors = kPanelVectors, int kRows = kTileRows[kVectors]>
 ARMATURE_INLINE TileFunction PickTile(int64_t rows, int64_t vectors) {
   if constexpr (kVectors > 1 && kRows == kTileRows[kVectors]) {
-    if (vectors < kVectors) return PickTile<kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return PickTile<kInOrder, kVectors - 1>(rows, vectors);
   }
   if constexpr (kRows > 1) {
-    if (rows < kRows) return PickTile<kVectors, kRows - 1>(rows, vectors);
+    if (rows < kRows) return PickTile<kInOrder, kVectors, kRows - 1>(rows, vectors);
   }
-  return RunTiles<kRows, kVectors>;
+  constexpr bool kScheduled = kInOrder && kRows >= 4;
+  return RunTiles<kScheduled, kRows, kVectors>;
 }
 
-}  // namespace
-
-void Gemm(const GemmArgs& args) {
+template <bool kInOrder>
+void RunGemm(const GemmArgs& args) {
   const int vectors = static_cast<int>((args.channels + kLanes - 1) / kLanes);
   // Tiles differ by one row at most: a last tile of one or two rows would wait on its own sums.
   const int64_t tiles = (args.pixels + kTileRows[vectors] - 1) / kTileRows[vectors];
@@ -155,8 +180,8 @@ void Gemm(const GemmArgs& args) {
     cursor.upcoming_step = Lesser((args.upcoming_bytes + groups - 1) / groups, kCacheLine);
   }
   if (args.epilogue.in_registers()) {
-    if (taller > 0) PickTile(rows + 1, vectors)(args, cursor, taller);
-    return PickTile(rows, vectors)(args, cursor, tiles - taller);
+    if (taller > 0) PickTile<kInOrder>(rows + 1, vectors)(args, cursor, taller);
+    return PickTile<kInOrder>(rows, vectors)(args, cursor, tiles - taller);
   }
   GemmArgs plain = args;
   plain.epilogue = {};
@@ -166,7 +191,7 @@ void Gemm(const GemmArgs& args) {
   for (int64_t tile = 0, pixel = 0; tile < tiles;) {
     const int64_t count = Lesser(kTilesAtOnce, (tile < taller ? taller : tiles) - tile);
     const int64_t height = rows + (tile < taller);
-    PickTile(height, vectors)(plain, cursor, count);
+    PickTile<kInOrder>(height, vectors)(plain, cursor, count);
     FinishInMemory(args.epilogue, {args.output.data + pixel * args.output.stride, args.output.stride},
                    {args.residual.data + pixel * args.residual.stride, args.residual.stride}, count * height,
                    args.channels);
@@ -174,5 +199,12 @@ void Gemm(const GemmArgs& args) {
     pixel += count * height;
   }
 }
+
+}  // namespace
+
+void Gemm(const GemmArgs& args) { RunGemm<false>(args); }
+#ifdef ARMATURE_NEON
+void GemmInOrder(const GemmArgs& args) { args.depth >= kGroup ? RunGemm<true>(args) : RunGemm<false>(args); }
+#endif
 
 }  // namespace armature::kernels::ARMATURE_ISA

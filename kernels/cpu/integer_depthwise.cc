@@ -164,9 +164,12 @@ void FilterAny(const IntegerDepthwiseArgs& args) {
 
 template <int kPlanes>
 void Filter(const IntegerDepthwiseArgs& args) {
-  const bool is_3x3 = args.vertical.size == 3 && args.horizontal.size == 3 && args.vertical.dilation == 1;
-  if (is_3x3 && args.vertical.stride == 1) return Filter3x3<kPlanes, 1>(args);
-  if (is_3x3 && args.vertical.stride == 2) return Filter3x3<kPlanes, 2>(args);
+  // NEON has Depthwise3x3.
+  if constexpr (!kNeon) {
+    const bool is_3x3 = args.vertical.size == 3 && args.horizontal.size == 3 && args.vertical.dilation == 1;
+    if (is_3x3 && args.vertical.stride == 1) return Filter3x3<kPlanes, 1>(args);
+    if (is_3x3 && args.vertical.stride == 2) return Filter3x3<kPlanes, 2>(args);
+  }
   FilterAny<kPlanes>(args);
 }
 
@@ -175,7 +178,7 @@ void Filter(const IntegerDepthwiseArgs& args) {
 void IntegerDepthwise(const IntegerDepthwiseArgs& args) {
   CopyRows(args);
   // A word holds any weight.
-  if constexpr (sizeof(Term) == 1) {
+  if constexpr (sizeof(TapWeight) == 1) {
     if (args.planes == 2) return Filter<2>(args);
   }
   Filter<1>(args);

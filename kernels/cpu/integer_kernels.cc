@@ -1,5 +1,5 @@
 // The 8-bit kernels that have no weights, and the table of all.
-#include "kernels/cpu/encoding.h"
+#include "kernels/cpu/requantize.h"
 
 namespace armature::kernels::ARMATURE_ISA {
 namespace {
@@ -79,33 +79,43 @@ void IntegerPool(const IntegerPoolArgs& args) {
 
 template <typename Combine>
 void CombineRows(const IntegerBinaryArgs& shared, Combine combine) {
-  const IntegerBinaryArgs args = shared;  // Stores of bytes could alias the caller's copy.
-  const Decoder decode_x(args.x_encoding), decode_y(args.y_encoding);
-  const Encoder encode(args.output_encoding);
-  for (int64_t row = 0; row < args.rows; ++row) {
-    const char *x = args.x.data + row * args.x.stride, *y = args.y.data + row * args.y.stride;
-    char* to = args.output.data + row * args.output.stride;
-    ForEachBytes(args.columns, [&](int64_t at, auto part) {
-      IntVec xs[4], ys[4];
-      decode_x(args.x_repeats ? SplatByte(*x) : LoadBytes(x + at, part), xs);
-      decode_y(args.y_repeats ? SplatByte(*y) : LoadBytes(y + at, part), ys);
-      Vec numbers[4];
-      ARMATURE_UNROLL for (int v = 0; v < 4; ++v) {
-        numbers[v] = combine(ToFloat(xs[v]) * args.x_scale, ToFloat(ys[v]) * args.y_scale);
-      }
-      StoreBytes(to + at, encode(numbers), part);
-    });
-  }
+  IntegerBinaryArgs args = shared;  // Stores of bytes could alias the caller's copy.
+  PairDecoder decode(args.x_encoding, args.y_encoding);
+  const Vec x_scale = Splat(args.x_scale), y_scale = Splat(args.y_scale);
+  GeneralRequantizer general(args.output_encoding);
+  const auto run = [&](const auto& requantizer, bool may_repeat) __attribute__((always_inline)) {
+    for (int64_t row = 0; row < args.rows; ++row) {
+      const char *x = args.x.data + row * args.x.stride, *y = args.y.data + row * args.y.stride;
+      char* to = args.output.data + row * args.output.stride;
+      ForEachBytes(
+          args.columns, [&](int64_t at, auto part) __attribute__((always_inline)) {
+            IntVec wide[2][4];
+            decode(may_repeat && args.x_repeats ? SplatByte(*x) : LoadBytes(x + at, part),
+                   may_repeat && args.y_repeats ? SplatByte(*y) : LoadBytes(y + at, part), wide);
+            Vec both[8], numbers[4];
+            ARMATURE_UNROLL for (int v = 0; v < 8; ++v) both[v] = ToFloatNow(wide[v / 4][v % 4]);
+            ARMATURE_UNROLL for (int v = 0; v < 8; ++v) both[v] = MultiplyNow(both[v], v < 4 ? x_scale : y_scale);
+            ARMATURE_UNROLL for (int v = 0; v < 4; ++v) numbers[v] = combine(both[v], both[4 + v]);
+            Bytes bytes[1];
+            Requantize(requantizer, numbers, bytes);
+            StoreBytes(to + at, bytes[0], part);
+          });
+    }
+  };
+  if (args.x_repeats || args.y_repeats) return run(general, true);
+  if (!SuitsPlainRequantizer(args.output_encoding)) return run(general, false);
+  args.output_encoding.is_signed ? run(PlainRequantizer<true>(args.output_encoding), false)
+                                 : run(PlainRequantizer<false>(args.output_encoding), false);
 }
 
 void IntegerBinary(const IntegerBinaryArgs& args) {
   switch (args.kind) {
     case BinaryArgs::kAdd:
-      return CombineRows(args, [](Vec x, Vec y) { return x + y; });
+      return CombineRows(args, [](Vec x, Vec y) { return AddNow(x, y); });
     case BinaryArgs::kSubtract:
       return CombineRows(args, [](Vec x, Vec y) { return x - y; });
     case BinaryArgs::kMultiply:
-      return CombineRows(args, [](Vec x, Vec y) { return x * y; });
+      return CombineRows(args, [](Vec x, Vec y) { return MultiplyNow(x, y); });
     case BinaryArgs::kDivide:
       return CombineRows(args, [](Vec x, Vec y) { return WithoutNan(x / y); });
     case BinaryArgs::kMin:
@@ -224,10 +234,19 @@ const IntegerKernels kIntegerKernels = {
     .unsigned_terms = kUnsignedTerms,
     .term_group = kTermGroup,
     .depth_step = kDepthStep,
+    .rotates_terms = kRotatesTerms,
+    .lists_steps = kNeon,
     .tap_group = kTapGroup,
+    .tap_bytes = sizeof(TapWeight),
     .gather_patches = GatherPatches,
     .multiply = MultiplyTerms,
+#ifdef ARMATURE_SCHEDULED_PRODUCTS
+    .multiply_in_order = MultiplyTermsInOrder,
+#endif
     .depthwise = IntegerDepthwise,
+#ifdef ARMATURE_NEON_BYTES
+    .depthwise_3x3 = Depthwise3x3,
+#endif
     .pool = IntegerPool,
     .binary = IntegerBinary,
     .search = Search,

@@ -21,7 +21,10 @@ struct Encoding {
 struct OutputEncoding : Encoding {
   int32_t lowest = 0;
   int32_t highest = 0;
+  // A promise that no number is further from zero than kSmallNumber, which lets NEON round in fewer instructions.
+  bool small = false;
 };
+inline constexpr int32_t kSmallNumber = 32000;
 
 // Lays out what a filter covers at each of some output pixels as one run of terms: by row, then column, then channel.
 struct PatchArgs {
@@ -42,15 +45,19 @@ struct ProductArgs {
   Rows terms;
   int64_t pixels = 0;
   int64_t depth = 0;  // A multiple of depth_step.
+  // With lists_steps, a pixel's terms need not be one run. This has the offset of each depth_step of them but the
+  // first, and then a zero. And after every `width` pixels, `row_gap` bytes are skipped.
+  const int64_t* steps = nullptr;
+  int64_t width = INT64_MAX;
+  int64_t row_gap = 0;
   // Panels of `panel` channels, the last of only as many vectors as it needs. Each is [depth / term_group][channel]
-  // [term_group].
+  // [term_group], unless the kernels rotate terms. Three vectors past the end may be read.
   const int8_t* weights = nullptr;
   int64_t channels = 0;
-  // These three hold whole vectors. A sum starts from offset_factor times its offset.
+  // These three hold whole vectors. A sum starts from its offset.
   const int32_t* offsets = nullptr;
   const float* scales = nullptr;          // If null, the sums are stored as int32.
   const int32_t* weight_zeros = nullptr;  // May be null.
-  int32_t offset_factor = 1;
   // With weight_zeros: one vector's panel of ones, and scratch memory for each pixel's sum of terms.
   const int8_t* ones = nullptr;
   int32_t* term_sums = nullptr;
@@ -62,7 +69,7 @@ inline constexpr int64_t kMaxDepthwiseTaps = 1024;
 
 // An output row is taken as one run of width x channels bytes, whose pattern of channels repeats every `period`
 // vectors. For each of those, `weights` holds four vectors of int32 offsets and four of scales, and then for every
-// three taps and each plane [tap / tap_group][vector][lane][tap_group] weights of term_bytes. All are in the dealt
+// three taps and each plane [tap / tap_group][vector][lane][tap_group] weights of tap_bytes. All are in the dealt
 // order.
 struct IntegerDepthwiseArgs : WindowArgs {
   int64_t multiplier = 1;  // `channels` are the output's: this many for each of the input's.
@@ -83,6 +90,26 @@ struct IntegerDepthwiseArgs : WindowArgs {
   [[gnu::always_inline]] int64_t RunBytes() const { return (RunPixels() * channels + 127) / 64 * 64; }
   // An odd number of cache lines, so that a column does not fall into one set of the cache.
   [[gnu::always_inline]] int64_t ScratchRowBytes() const { return Runs() * RunBytes() | 64; }
+};
+
+// Eight channels of a 3x3 depthwise filter. The last eight may overlap those before them.
+struct EightFilters {
+  int32_t offsets[8];
+  float scales[8];
+  // Less their zero points. As bytes they meet the inputs made signed, and as words the inputs as they are stored.
+  union {
+    int8_t bytes[3][8][4];   // [column][channel][row, and a zero]
+    int16_t words[3][3][8];  // [column][row][channel]
+  };
+  alignas(16) bool in_bytes;
+};
+
+// Reads the input where it lies, and takes the windows that strips.h describes.
+struct Depthwise3x3Args : WindowArgs {
+  Encoding input_encoding;
+  const EightFilters* filters = nullptr;
+  OutputEncoding output_encoding;
+  char* scratch = nullptr;  // For a row of the input.
 };
 
 // Of kMax or kAverage. Results are multiplied by `scale`.
@@ -139,11 +166,18 @@ struct IntegerKernels {
   bool unsigned_terms;
   int term_group;
   int depth_step;
+  // Whether weights are packed, and offsets corrected, as neon_word_products.h describes.
+  bool rotates_terms;
+  bool lists_steps;
   int tap_group;
+  int tap_bytes;
 
   void (*gather_patches)(const PatchArgs&);
   void (*multiply)(const ProductArgs&);
+  // The same, scheduled for in-order cores, or null.
+  void (*multiply_in_order)(const ProductArgs&);
   void (*depthwise)(const IntegerDepthwiseArgs&);
+  void (*depthwise_3x3)(const Depthwise3x3Args&);  // May be null.
   void (*pool)(const IntegerPoolArgs&);
   void (*binary)(const IntegerBinaryArgs&);
   void (*search)(const SearchArgs&);

@@ -144,6 +144,31 @@ void NormalizeLayer(const NormalizeArgs& args) {
   }
 }
 
+constexpr int64_t kShortLine = 8;
+
+// A short line would fill few lanes and wait for each sum across them, so lines are turned to lie side by side.
+void NormalizeShortLines(const NormalizeArgs& args) {
+  constexpr int64_t kLinesAtOnce = 64;
+  alignas(kVecBytes) Real turned[kShortLine][kLinesAtOnce];
+  NormalizeArgs block = args;
+  block.input = block.output = {reinterpret_cast<char*>(turned), sizeof(turned[0])};
+  block.across = true;
+  for (int64_t first = 0; first < args.lines; first += kLinesAtOnce) {
+    block.lines = Lesser(kLinesAtOnce, args.lines - first);
+    const auto for_each = [&](Rows lines, auto visit) {
+      for (int64_t i = 0; i < args.length; ++i) {
+        char* at = lines.data + first * lines.stride + i * kRealBytes;
+        for (int64_t line = 0; line < block.lines; ++line, at += lines.stride) {
+          visit(*reinterpret_cast<Real*>(at), turned[i][line]);
+        }
+      }
+    };
+    for_each(args.input, [](Real given, Real& held) { held = given; });
+    Normalize(block);
+    for_each(args.output, [](Real& result, Real held) { result = held; });
+  }
+}
+
 }  // namespace
 
 void Reduce(const ReduceArgs& args) {
@@ -160,6 +185,7 @@ void Reduce(const ReduceArgs& args) {
 }
 
 void Normalize(const NormalizeArgs& args) {
+  if (!args.across && args.length <= kShortLine && args.kind != NormalizeArgs::kLayer) return NormalizeShortLines(args);
   switch (args.kind) {
     case NormalizeArgs::kSoftmax:
     case NormalizeArgs::kSoftmaxOrZeros:

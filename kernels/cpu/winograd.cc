@@ -71,29 +71,41 @@ ARMATURE_INLINE void FromPoints(const Vec (&m)[4], Vec (&y)[2]) {
   y[1] = m[1] - m[2] + m[3];
 }
 
+// F(4,3)'s 36 values do not fit the registers. NEON does better to load most inputs twice, for half the points at a
+// time.
+#ifdef ARMATURE_NEON
+constexpr int kMostColumns = 4;
+#else
+constexpr int kMostColumns = 6;
+#endif
+
 // One vector of channels of one tile. In an edge tile, only the rows and columns whose bits are set exist.
 template <int kSpan, bool kEdge, typename Lanes>
-ARMATURE_INLINE void TransformInput(const char* input, const Image& image, uint32_t rows, uint32_t columns, Lanes lanes,
+ARMATURE_INLINE void TransformInput(const char* first, const Image& image, uint32_t rows, uint32_t columns, Lanes lanes,
                                     char* values, int64_t point_stride) {
+  constexpr int kColumns = kSpan <= kMostColumns ? kSpan : kSpan / 2;
   const int64_t pixel_stride = image.pixel_stride, row_stride = image.row_stride;
-  Vec half_done[kSpan][kSpan];
-  ARMATURE_UNROLL for (int y = 0; y < kSpan; ++y, input += row_stride) {
-    const uint32_t inside = (rows >> y & 1) != 0 ? columns : 0;
-    Vec row[kSpan];
-    ARMATURE_UNROLL for (int x = 0; x < kSpan; ++x) {
-      row[x] = !kEdge || (inside >> x & 1) != 0 ? InRegister(Load(input + x * pixel_stride, lanes)) : Vec{};
+  ARMATURE_UNROLL for (int left = 0; left < kSpan; left += kColumns) {
+    const char* input = first;
+    Vec half_done[kSpan][kSpan];
+    ARMATURE_UNROLL for (int y = 0; y < kSpan; ++y, input += row_stride) {
+      const uint32_t inside = (rows >> y & 1) != 0 ? columns : 0;
+      Vec row[kSpan];
+      ARMATURE_UNROLL for (int x = 0; x < kSpan; ++x) {
+        row[x] = !kEdge || (inside >> x & 1) != 0 ? InRegister(Load(input + x * pixel_stride, lanes)) : Vec{};
+      }
+      ToPoints(row, half_done[y]);
+      asm("" : "+r"(input));  // Here and below: keeps the compiler from holding all 36 addresses, which spills.
     }
-    ToPoints(row, half_done[y]);
-    asm("" : "+r"(input));  // Here and below: keeps the compiler from holding all 36 addresses, which spills.
-  }
-  ARMATURE_UNROLL for (int x = 0; x < kSpan; ++x) {
-    Vec column[kSpan], points[kSpan];
-    ARMATURE_UNROLL for (int y = 0; y < kSpan; ++y) column[y] = half_done[y][x];
-    ToPoints(column, points);
-    ARMATURE_UNROLL for (const Vec& point : points) {
-      Store(values, point);
-      values += point_stride;
-      asm("" : "+r"(values));
+    ARMATURE_UNROLL for (int x = left; x < left + kColumns; ++x) {
+      Vec column[kSpan], points[kSpan];
+      ARMATURE_UNROLL for (int y = 0; y < kSpan; ++y) column[y] = half_done[y][x];
+      ToPoints(column, points);
+      ARMATURE_UNROLL for (const Vec& point : points) {
+        Store(values, point);
+        values += point_stride;
+        asm("" : "+r"(values));
+      }
     }
   }
 }

@@ -8,7 +8,10 @@
 //   Table, LookUp               256 bytes, and a vector of lookups in them
 //   Term, kUnsignedTerms        the form in which inputs are multiplied
 //   kProduct..., MultiplyStep   the register tile of the matrix kernel, and kDepthStep terms multiplied into it
-//   Taps, Interleave, MultiplyTaps     three taps of a depthwise filter multiplied into four vectors
+//   Taps, TapWeight, Interleave, MultiplyTaps     three taps of a depthwise filter multiplied into four vectors
+//
+// NEON's defines ARMATURE_NEON_BYTES, and in place of MultiplyStep has MultiplyRun, which takes all steps.
+// With ARMATURE_SCHEDULED_PRODUCTS that has a form for in-order cores, and MultiplyTurn serves single rows.
 //
 // x86-64 widens and narrows within each 16 bytes, so there vector v of four holds bytes 4v to 4v + 3 of every 16. With
 // 16-byte vectors that dealt order is memory order.
@@ -32,6 +35,31 @@ ARMATURE_INLINE Vector LoadAs(const void* from) {
 
 ARMATURE_INLINE Bytes LoadBytes(const void* from, Whole = {}) { return LoadAs<Bytes>(from); }
 ARMATURE_INLINE void StoreBytes(void* to, Bytes value, Whole = {}) { __builtin_memcpy(to, &value, sizeof(value)); }
+
+// Keeps the compiler from holding copies of a pointer, or stepping one for each row that is derived from it.
+template <typename T>
+ARMATURE_INLINE T* Opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// Piece `index` of those of kCount bytes. Only the first may be of a size that is no power of two.
+template <int kCount>
+ARMATURE_INLINE void StorePiece(char* to, Bytes value, int index) {
+  if constexpr (kCount % 3 == 0) {
+    StorePiece<kCount / 3 * 2>(to, value, 0);
+    StorePiece<kCount / 3>(to + kCount / 3 * 2, value, 2);
+  } else if constexpr (kCount == 4) {
+    const int32_t piece = reinterpret_cast<IntVec>(value)[index];
+    __builtin_memcpy(to, &piece, kCount);
+  } else if constexpr (kCount == 8) {
+    typedef int64_t Pieces __attribute__((vector_size(kVecBytes)));
+    const int64_t piece = reinterpret_cast<Pieces>(value)[index];
+    __builtin_memcpy(to, &piece, kCount);
+  } else {
+    __builtin_memcpy(to, reinterpret_cast<const char*>(&value) + index * kCount, kCount);
+  }
+}
 
 // Calls body(offset, Whole or the bytes left) for each vector of `count` bytes.
 template <typename Body>

@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#include "kernels/simd/neon_ordered.h"
+
 namespace armature::kernels::ARMATURE_ISA {
 
 using Real = float;
@@ -23,6 +25,13 @@ ARMATURE_INLINE Vec Sqrt(Vec x) { return vsqrtq_f32(x); }
 ARMATURE_INLINE Vec Floor(Vec x) { return vrndmq_f32(x); }
 ARMATURE_INLINE Vec Round(Vec x) { return vrndnq_f32(x); }
 
+ARMATURE_ORDERED_2(LargerNow, Vec, "fmax %0.4s, %1.4s, %2.4s")
+ARMATURE_ORDERED_2(SmallerNow, Vec, "fmin %0.4s, %1.4s, %2.4s")
+ARMATURE_INLINE Vec MulAddNow(Vec a, Vec b, Vec sum) {
+  asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+
 // Half a vector, since a Cortex-A55 issues a 64-bit load beside a multiply, and a 128-bit one alone in two cycles.
 inline constexpr int kGroup = 2;
 inline constexpr bool kInputsInRegisters = true;
@@ -33,8 +42,8 @@ ARMATURE_INLINE Group LoadGroup(const void* from) {
   return group;
 }
 // The widest tile needs every register. Given the intrinsic, GCC reorders the multiplies and spills a sum.
-template <int kLane>
-ARMATURE_INLINE Vec MulAddLane(Vec weights, Group inputs, Vec sum) {
+template <int kLane, typename Inputs>
+ARMATURE_INLINE Vec MulAddLane(Vec weights, Inputs inputs, Vec sum) {
   asm volatile("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(sum) : "w"(weights), "w"(inputs), "i"(kLane));
   return sum;
 }
@@ -42,3 +51,4 @@ ARMATURE_INLINE Vec MulAddLane(Vec weights, Group inputs, Vec sum) {
 }  // namespace armature::kernels::ARMATURE_ISA
 
 #include "kernels/simd/lanewise_tail.h"
+#include "kernels/simd/neon_in_order_products.h"

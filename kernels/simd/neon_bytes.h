@@ -3,6 +3,8 @@
 
 #include "kernels/simd/neon.h"
 
+#define ARMATURE_NEON_BYTES
+
 namespace armature::kernels::ARMATURE_ISA {
 
 using Bytes = int8x16_t;
@@ -45,16 +47,28 @@ ARMATURE_INLINE Bytes LookUp(const Table& table, Bytes indices) {
   return vreinterpretq_s8_u8(found);
 }
 
-// Has a vector loaded or computed here, where GCC would put that off until its first use.
-template <typename Vector>
-ARMATURE_INLINE Vector Now(Vector value) {
-  asm volatile("" : "+w"(value));
-  return value;
-}
-
+using Term = int8_t;
 inline constexpr bool kUnsignedTerms = false;
 inline constexpr int kDepthStep = 8;
 inline constexpr int kProductVectors = 4;
+
+// What MultiplyRun goes through. Each step loads the operands of the next, whose terms lie at the offset in `steps`.
+struct Stream {
+  const int8_t* weights;
+  const int64_t* steps;  // Ends with a zero.
+  uintptr_t upcoming;    // Memory to fetch into the cache meanwhile.
+  int64_t upcoming_step;
+
+  ARMATURE_INLINE void Prefetch() const { asm volatile("prfm pldl2keep, [%0]" : : "r"(upcoming)); }
+};
+
+// A load takes no turn of an out-of-order core's vector pipelines, while an in-order core is quicker with a move.
+template <bool kInOrder, int kRows, int kVectors>
+ARMATURE_INLINE void StartRow(IntVec (&sums)[kRows][kVectors], int row, const int32_t* offsets) {
+  ARMATURE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    sums[row][v] = kInOrder && row > 0 ? CopyNow(sums[0][v]) : LoadWhole<IntVec>(offsets + v * kLanes);
+  }
+}
 
 }  // namespace armature::kernels::ARMATURE_ISA
 

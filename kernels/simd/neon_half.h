@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#include "kernels/simd/neon_ordered.h"
+
 namespace armature::kernels::ARMATURE_ISA {
 
 using Real = float16_t;
@@ -23,17 +25,25 @@ ARMATURE_INLINE Vec Sqrt(Vec x) { return vsqrtq_f16(x); }
 ARMATURE_INLINE Vec Floor(Vec x) { return vrndmq_f16(x); }
 ARMATURE_INLINE Vec Round(Vec x) { return vrndnq_f16(x); }
 
+ARMATURE_ORDERED_2(LargerNow, Vec, "fmax %0.8h, %1.8h, %2.8h")
+ARMATURE_ORDERED_2(SmallerNow, Vec, "fmin %0.8h, %1.8h, %2.8h")
+ARMATURE_INLINE Vec MulAddNow(Vec a, Vec b, Vec sum) {
+  asm volatile("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+
 inline constexpr int kGroup = 4;
 inline constexpr bool kInputsInRegisters = true;
 using Group = float16x4_t;
 ARMATURE_INLINE Group LoadGroup(const void* from) { return vld1_f16(static_cast<const float16_t*>(from)); }
-template <int kLane>
-ARMATURE_INLINE Vec MulAddLane(Vec weights, Group inputs, Vec sum) {
+template <int kLane, typename Inputs>
+ARMATURE_INLINE Vec MulAddLane(Vec weights, Inputs inputs, Vec sum) {
   // GCC 12 makes the intrinsic two instructions and a register more. The lane has to come from v0 to v15.
-  asm("fmla %0.8h, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(weights), "x"(inputs), "i"(kLane));
+  asm volatile("fmla %0.8h, %1.8h, %2.h[%3]" : "+w"(sum) : "w"(weights), "x"(inputs), "i"(kLane));
   return sum;
 }
 
 }  // namespace armature::kernels::ARMATURE_ISA
 
 #include "kernels/simd/lanewise_tail.h"
+#include "kernels/simd/neon_in_order_products.h"

@@ -44,6 +44,7 @@ ARMATURE_INLINE Bytes LookUp(Table table, Bytes indices) {
 
 using Term = int16_t;
 inline constexpr bool kUnsignedTerms = false;
+inline constexpr bool kRotatesTerms = false;
 inline constexpr int kTermGroup = 1;
 inline constexpr int kDepthStep = 1;
 inline constexpr int kProductRows = 2;
@@ -59,9 +60,7 @@ ARMATURE_INLINE void MultiplyStep(IntVec (&sums)[kRows][kVectors], const Term* c
   }
 }
 
-template <int kRows, int kVectors>
-ARMATURE_INLINE void Rearrange(IntVec (&)[kRows][kVectors]) {}
-
+using TapWeight = Term;
 inline constexpr int kTapGroup = 1;
 struct Taps {
   Bytes inputs[3];

@@ -65,6 +65,7 @@ ARMATURE_INLINE Bytes LookUp(const Table& table, Bytes indices) {
   return As<Bytes>(found);
 }
 
+inline constexpr bool kRotatesTerms = false;
 inline constexpr int kTermGroup = kDepthStep;
 inline constexpr int kTapGroup = kDepthStep;
 
@@ -81,9 +82,7 @@ ARMATURE_INLINE void MultiplyStep(IntVec (&sums)[kRows][kVectors], const Term* c
   }
 }
 
-template <int kRows, int kVectors>
-ARMATURE_INLINE void Rearrange(IntVec (&)[kRows][kVectors]) {}
-
+using TapWeight = Term;
 struct Taps {
   IntVec groups[(3 + kTapGroup - 1) / kTapGroup][4];
 };

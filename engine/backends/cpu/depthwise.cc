@@ -11,8 +11,12 @@ namespace {
 
 class Depthwise final : public RowKernel {
  public:
-  Depthwise(const kernels::FloatKernels& kernels, const ConvolutionShape& shape, std::shared_ptr<const char> packed)
-      : kernels_(kernels), packed_(std::move(packed)), taps_(shape.taps()) {
+  Depthwise(const kernels::FloatKernels& kernels, const ConvolutionShape& shape, bool has_residual,
+            std::shared_ptr<const char> packed)
+      : kernels_(kernels),
+        packed_(std::move(packed)),
+        taps_(shape.taps()),
+        in_strips_(kernels.depthwise_3x3 != nullptr && shape.fits_strips() && !has_residual) {
     args_.channels = shape.groups;
     args_.vertical = shape.vertical;
     args_.horizontal = shape.horizontal;
@@ -23,6 +27,7 @@ class Depthwise final : public RowKernel {
     traits_ = {.name = "depthwise",
                .vertical = shape.vertical,
                .overwrites_residual = args_.epilogue.in_registers(),
+               .row_step = in_strips_ ? 2 * shape.vertical.dilation : 1,
                .parts = DivideUp(shape.groups, part_channels()),
                .weight_bytes = vectors * kernels.lanes * (1 + taps_) * kernels.value_bytes,
                .cycles = MultiplyCycles(
@@ -30,9 +35,18 @@ class Depthwise final : public RowKernel {
   }
 
   void Run(const RowTask& task) const override {
-    const int64_t first = task.first_part * part_channels(), offset = first * kernels_.value_bytes;
+    const int64_t first = task.first_part * part_channels();
+    const int64_t end = std::min(args_.channels, task.end_part * part_channels());
+    const int64_t rest = in_strips_ ? end - end % kernels_.lanes : first;
+    if (first < rest) Run(task, first, rest, kernels_.depthwise_3x3);
+    if (rest < end) Run(task, rest, end, kernels_.depthwise);
+  }
+
+ private:
+  void Run(const RowTask& task, int64_t first, int64_t end, void (*kernel)(const kernels::DepthwiseArgs&)) const {
+    const int64_t offset = first * kernels_.value_bytes;
     kernels::DepthwiseArgs args = args_;
-    args.channels = std::min(args_.channels, task.end_part * part_channels()) - first;
+    args.channels = end - first;
     args.weights = packed_.get() + offset * (1 + taps_);
     args.input = task.input;
     args.output = task.output;
@@ -42,16 +56,16 @@ class Depthwise final : public RowKernel {
     if (args.residual.data != nullptr) args.residual.data += offset;
     args.begin = task.begin;
     args.end = task.end;
-    kernels_.depthwise(args);
+    kernel(args);
   }
 
- private:
   // Whole cache lines, so that threads share none.
   int64_t part_channels() const { return kCacheLine / kernels_.value_bytes; }
 
   const kernels::FloatKernels& kernels_;
   std::shared_ptr<const char> packed_;
   int64_t taps_;
+  bool in_strips_;
   kernels::DepthwiseArgs args_;
 };
 
@@ -79,7 +93,7 @@ RowKernelOr MakeDepthwise(StepBuilder& builder, const Node& node) {
   ARMATURE_ASSIGN_OR_RETURN(
       std::shared_ptr<const char> packed,
       builder.Packed("depthwise", {node.inputs[ops::kWeights], node.input(ops::kBias)}, bytes, pack));
-  return std::make_unique<Depthwise>(kernels, shape, std::move(packed));
+  return std::make_unique<Depthwise>(kernels, shape, node.input(ops::kResidual) != kNoValue, std::move(packed));
 }
 
 }  // namespace

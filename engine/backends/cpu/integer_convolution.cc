@@ -5,9 +5,12 @@
 // of which the last part joins the bias when weights are packed, and the second is worked out only where wz is not 0.
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <cmath>
+#include <optional>
 
 #include "engine/backends/cpu/encodings.h"
+#include "engine/backends/cpu/input_band.h"
+#include "engine/backends/cpu/integer_layout.h"
 #include "engine/backends/cpu/kernel_table.h"
 
 namespace armature::cpu {
@@ -17,80 +20,6 @@ using IntegerInput = ops::IntegerConvolution::Input;
 
 // Up to here no sum can overflow 32 bits.
 constexpr int64_t kMostTerms = INT32_MAX / (255 * 255);
-
-// Where each weight lies when packed. After all weights come one panel of ones, and then each channel's sum.
-struct IntegerLayout {
-  IntegerLayout(const kernels::IntegerKernels& kernels, const ConvolutionShape& shape)
-      : kernels(&kernels),
-        groups(shape.groups),
-        outputs(shape.outputs),
-        inputs(shape.inputs),
-        taps(shape.taps()),
-        width(RoundUp(outputs, kernels.lanes)),
-        depth(RoundUp(inputs * taps, kernels.depth_step)) {}
-
-  int64_t channels() const { return groups * width; }
-  int64_t ones_offset() const { return channels() * depth; }
-  int64_t sums_offset() const { return ones_offset() + kernels->lanes * depth; }
-  int64_t bytes() const { return sums_offset() + channels() * sizeof(int32_t); }
-
-  // For each weight of a channel, in the model's order, its offset from the channel's first in a panel this wide.
-  std::vector<int32_t> Places(int64_t panel_width) const {
-    std::vector<int32_t> places;
-    const int32_t group = kernels->term_group;
-    for (int32_t input = 0; input < inputs; ++input) {
-      for (int32_t term = input; term < inputs * taps; term += inputs) {
-        places.push_back(term / group * group * panel_width + term % group);
-      }
-    }
-    return places;
-  }
-
-  // Calls visit(the model's channel, the packed one, the offset of its first weight, Places).
-  void ForEachChannel(absl::FunctionRef<void(int64_t, int64_t, int64_t, const std::vector<int32_t>&)> visit) const {
-    const std::vector<int32_t> whole = Places(kernels->panel), narrow = Places(width % kernels->panel);
-    for (int64_t channel = 0; channel < groups * outputs; ++channel) {
-      const int64_t output = channel % outputs, lane = output % kernels->panel;
-      const int64_t packed = channel / outputs * width + output;
-      visit(channel, packed, (packed - lane) * depth + lane * kernels->term_group,
-            output - lane + kernels->panel <= width ? whole : narrow);
-    }
-  }
-
-  void Pack(const Tensor& weights, char* packed) const {
-    std::memset(packed, 0, bytes());
-    const int8_t flip = weights.type() == DataType::kInt8 ? 0 : -128;
-    ForEachChannel([&](int64_t channel, int64_t index, int64_t offset, const std::vector<int32_t>& places) {
-      const int8_t* from = reinterpret_cast<const int8_t*>(weights.data()) + channel * places.size();
-      char* to = packed + offset;
-      const int8_t flip_here = flip;  // Stores of bytes could alias the captured one.
-      int32_t sum = 0;
-      for (int32_t place : places) {
-        const int8_t weight = *from++ ^ flip_here;
-        to[place] = weight;
-        sum += weight;
-      }
-      reinterpret_cast<int32_t*>(packed + sums_offset())[index] = sum;
-    });
-    // Only the first lane's product with the ones is read.
-    for (int32_t place : Places(kernels->lanes)) packed[ones_offset() + place] = 1;
-  }
-
-  absl::StatusOr<Tensor> Unpack(const TensorInfo& info, const char* packed) const {
-    ARMATURE_ASSIGN_OR_RETURN(Tensor weights, Tensor::Allocate(info));
-    const int8_t flip = info.type == DataType::kInt8 ? 0 : -128;
-    ForEachChannel([&](int64_t channel, int64_t, int64_t offset, const std::vector<int32_t>& places) {
-      int8_t* to = reinterpret_cast<int8_t*>(weights.data()) + channel * places.size();
-      for (int32_t place : places) *to++ = packed[offset + place] ^ flip;
-    });
-    return weights;
-  }
-
-  const kernels::IntegerKernels* kernels;
-  int64_t groups, outputs, inputs, taps;
-  int64_t width;  // Of a group, in whole vectors.
-  int64_t depth;
-};
 
 class IntegerProduct final : public RowKernel {
  public:
@@ -110,17 +39,26 @@ class IntegerProduct final : public RowKernel {
     const Machine& machine = builder.machine();
     const int64_t block_bytes = weight_bytes <= machine.l2_bytes / 4 ? machine.l1_bytes / 3 : machine.l2_bytes / 3;
     const int64_t pixels = shape.batch * shape.height * shape.width, tile = kernels_.tile_rows;
-    block_pixels_ =
-        std::min(std::max<int64_t>(block_bytes / (patch_bytes_ + kCacheLine) / tile, 4), DivideUp(pixels, tile)) * tile;
+    const auto block_for = [&](int64_t pixel_bytes, int64_t least_tiles) {
+      return std::min(std::max(block_bytes / (pixel_bytes + kCacheLine) / tile, least_tiles), DivideUp(pixels, tile)) *
+             tile;
+    };
+    block_pixels_ = block_for(patch_bytes_, 4);
+    if (kernels_.lists_steps) {
+      // A band's tiles of pixels seldom divide evenly into the kernel's, so they are larger.
+      if (requantizes_ && !shape.pointwise()) TryBand(block_for(2 * shape.inputs * shape.horizontal.stride, 16));
+      ListSteps();
+    }
     constexpr double kCyclesPerOutputVector = 2;
-    const int64_t products_per_cycle = kernels_.term_bytes == 1 ? 8 : 2;
+    const int64_t products_per_cycle = kernels_.term_bytes == 1 && !kernels_.rotates_terms ? 8 : 2;
     const double cycles = static_cast<double>(layout_.depth) / products_per_cycle + kCyclesPerOutputVector;
     traits_ = {.name = "int8_gemm",
                .vertical = shape.vertical,
                .pointwise = shape.pointwise(),
                .parts = shape.groups * panels_,
                .parts_share_input = shape.groups == 1,
-               .scratch_bytes = term_sums_bytes() + block_pixels_ * patch_bytes_ + kernels::kScratchSlack,
+               .scratch_bytes = terms_offset() + kernels::kScratchSlack +
+                                (band_ ? band_->scratch_bytes() : block_pixels_ * patch_bytes_),
                .weight_bytes = weight_bytes,
                .cycles = cycles * static_cast<double>(pixels * layout_.channels()) / kernels_.lanes};
   }
@@ -147,27 +85,46 @@ class IntegerProduct final : public RowKernel {
         channels_, builder.Packed(form, {per_channel}, kLists * layout_.channels() * sizeof(int32_t), describe));
     has_weight_zeros_ =
         std::any_of(List(kZeros, 0), List(kZeros, layout_.channels()), [](int32_t zero) { return zero != 0; });
+    output_.small = *std::max_element(List(kReach, 0), List(kReach, layout_.channels())) < kernels::kSmallNumber;
     return absl::OkStatus();
   }
 
-  void Run(const RowTask& task) const override { Run(task, input_.zero); }
+  void Run(const RowTask& task) const override {
+    if (!band_) return Run(task, input_.zero);
+    RowTask copying = task;
+    copying.scratch += terms_offset();
+    band_->ForEachTile(task, [&](const InputBand::Tile& tile) {
+      for (int64_t group = FirstGroup(task); group * panels_ < task.end_part; ++group) {
+        const InputBand::Windows windows = band_->Gather(copying, tile, group);
+        if (flips()) CopyRun(copying.scratch, band_->scratch_bytes(), input_.zero, copying.scratch);
+        Multiply(task, {tile.y, tile.x, tile.rows * tile.columns, group}, input_.zero,
+                 {.terms = {const_cast<char*>(windows.first), windows.pixel_stride},
+                  .width = tile.columns,
+                  .row_gap = windows.row_stride - tile.columns * windows.pixel_stride});
+      }
+    });
+  }
 
   void Run(const RowTask& task, int32_t input_zero) const {
     for (int64_t y = task.begin, rows = 0; y < task.end; y += rows) {
       rows = UnbrokenRows(task, y, task.end - y, traits_.pointwise);
       const int64_t pixels = rows * task.output.width;
-      const int64_t block = RoundUp(EvenPiece(pixels, block_pixels_), kernels_.tile_rows);
+      const int64_t block =
+          pixels <= block_pixels_ ? pixels : RoundUp(EvenPiece(pixels, block_pixels_), kernels_.tile_rows);
       for (int64_t first = 0; first < pixels; first += block) {
-        for (int64_t group = task.first_part / panels_; group * panels_ < task.end_part; ++group) {
-          RunBlock(task, {y, first, std::min(block, pixels - first), group}, input_zero);
+        for (int64_t group = FirstGroup(task); group * panels_ < task.end_part; ++group) {
+          const Block part{y, first, std::min(block, pixels - first), group};
+          Multiply(task, part, input_zero, {.terms = Terms(task, part, input_zero)});
         }
       }
     }
   }
 
  private:
-  // What `channels_` holds for each packed channel, list by list.
-  enum ListName { kOffsets, kZeros, kScales, kLists };
+  // What `channels_` holds for each packed channel, list by list. An int32 output's input has its zero point only when
+  // it runs, and so has what to multiply that by in place of scales. The reach is the furthest a number can be from
+  // zero.
+  enum ListName { kOffsets, kZeros, kScales, kOffsetsPerZero = kScales, kReach, kLists };
 
   // Some pixels, counted from the start of output row y, of one group.
   struct Block {
@@ -177,30 +134,66 @@ class IntegerProduct final : public RowKernel {
   const int32_t* List(ListName list, int64_t channel) const {
     return reinterpret_cast<const int32_t*>(channels_.get()) + list * layout_.channels() + channel;
   }
-  int64_t term_sums_bytes() const { return RoundUp(block_pixels_ * sizeof(int32_t), kCacheLine); }
+  // Scratch memory holds each pixel's sum of terms, an int32 output's offsets, and then the terms.
+  int64_t offsets_offset() const { return RoundUp(block_pixels_ * sizeof(int32_t), kCacheLine); }
+  int64_t terms_offset() const {
+    return offsets_offset() + (requantizes_ ? 0 : RoundUp(layout_.width * sizeof(int32_t), kCacheLine));
+  }
+  int64_t FirstGroup(const RowTask& task) const { return shape_.groups == 1 ? 0 : task.first_part / panels_; }
   bool flips() const { return input_.is_signed == kernels_.unsigned_terms; }
   int32_t TermZero(int32_t zero) const { return zero + (!flips() ? 0 : input_.is_signed ? 128 : -128); }
 
-  // `given` is the bias or, for an int32 output, the weights' zero points. Its input's zero point comes only when it
-  // runs, so its offsets are still to be multiplied by that.
+  // Where each run of a window is whole steps, the kernel reads a band of the input and no patch is copied.
+  void TryBand(int64_t tile_pixels) {
+    InputBand band(shape_, 1, tile_pixels, false, input_.zero);
+    const bool in_place = band.scratch_bytes() == 0;
+    if (band.depth() % kernels_.depth_step != 0 || (in_place && flips())) return;
+    band_ = std::move(band);
+    block_pixels_ = tile_pixels;
+  }
+
+  void ListSteps() {
+    for (int64_t run : band_ ? band_->offsets() : std::vector<int64_t>{0}) {
+      for (int64_t at = 0; at < (band_ ? band_->depth() : layout_.depth); at += kernels_.depth_step) {
+        steps_.push_back(run + at);
+      }
+    }
+    std::ranges::rotate(steps_, steps_.begin() + 1);
+  }
+
+  // `given` is the bias or, for an int32 output, the weights' zero points.
   void DescribeChannels(const TensorInfo& weights, const Tensor& given, double ratio, char* packed) const {
-    const int64_t count = layout_.channels();
+    const int64_t count = layout_.channels(), terms = shape_.inputs * shape_.taps();
     auto* lists = reinterpret_cast<int32_t*>(packed);
     std::fill_n(lists, kLists * count, 0);
-    const auto* sums = reinterpret_cast<const int32_t*>(weights_.get() + layout_.sums_offset());
     const std::vector<int64_t> values =
         given.data() == nullptr ? std::vector<int64_t>(weights.shape[0]) : given.ToInts();
     for (int64_t channel = 0; channel < weights.shape[0]; ++channel) {
       const int64_t index = channel / shape_.outputs * layout_.width + channel % shape_.outputs;
-      const int64_t scale = weights.quant.per_channel() ? channel : 0;
-      const int64_t zero = (requantizes_ ? weights.quant.zero_points[scale] : values[channel]) -
+      const int64_t own = weights.quant.per_channel() ? channel : 0;
+      const int64_t zero = (requantizes_ ? weights.quant.zero_points[own] : values[channel]) -
                            (weights.type == DataType::kInt8 ? 0 : 128);
-      const int64_t centred = sums[index] - zero * shape_.inputs * shape_.taps();
+      const IntegerLayout::Totals& totals = layout_.TotalsOf(weights_.get(), index);
+      const int64_t centred = totals.sum - zero * terms;
+      const int64_t excess = totals.excess - zero * layout_.ExcessOfOnes(weights_.get());
       lists[kZeros * count + index] = zero;
-      lists[kOffsets * count + index] = requantizes_ ? values[channel] - TermZero(input_.zero) * centred : -centred;
-      if (requantizes_)
-        reinterpret_cast<float*>(packed)[kScales * count + index] = Factor(ratio * weights.quant.scales[scale]);
+      if (!requantizes_) {
+        lists[kOffsets * count + index] = -excess;
+        lists[kOffsetsPerZero * count + index] = -centred;
+        continue;
+      }
+      const float scale = Factor(ratio * weights.quant.scales[own]);
+      const double largest_sum = std::abs(values[channel]) + 255 * (totals.magnitude + std::abs(zero) * terms);
+      lists[kOffsets * count + index] = values[channel] - TermZero(input_.zero) * centred - excess;
+      lists[kScales * count + index] = std::bit_cast<int32_t>(scale);
+      lists[kReach * count + index] = std::min<double>(largest_sum * std::abs(scale), INT32_MAX);
     }
+  }
+
+  // Makes terms of bytes that have no gaps between them.
+  void CopyRun(char* from, int64_t bytes, int32_t input_zero, char* to) const {
+    kernels_.gather_patches(
+        {{from, 1, 1, bytes, bytes}, {input_.is_signed, input_zero}, bytes, {}, {}, 1, 0, 1, {to, 0}});
   }
 
   kernels::Rows Terms(const RowTask& task, const Block& block, int32_t input_zero) const {
@@ -212,52 +205,51 @@ class IntegerProduct final : public RowKernel {
                             task.output.width,
                             block.y * task.output.width + block.first,
                             block.pixels,
-                            {task.scratch + term_sums_bytes(), patch_bytes_}};
+                            {task.scratch + terms_offset(), patch_bytes_}};
     args.input.data += block.group * shape_.inputs;
     if (traits_.pointwise && shape_.inputs == layout_.depth) {
       const kernels::Rows pixels{args.input.Row(block.y) + block.first * args.input.pixel_stride,
                                  args.input.pixel_stride};
       if (kernels_.term_bytes == 1 && !flips()) return pixels;
       if (pixels.stride == shape_.inputs) {
-        // With no gaps on either side, the whole block is copied as one pixel.
-        const int64_t bytes = block.pixels * shape_.inputs;
-        args = {{pixels.data, 1, 1, bytes, bytes},
-                args.encoding,
-                bytes,
-                {},
-                {},
-                1,
-                0,
-                1,
-                {args.terms.data, shape_.inputs * kernels_.term_bytes}};
+        CopyRun(pixels.data, block.pixels * shape_.inputs, input_zero, args.terms.data);
+        return {args.terms.data, shape_.inputs * kernels_.term_bytes};
       }
     }
     kernels_.gather_patches(args);
     return args.terms;
   }
 
-  void RunBlock(const RowTask& task, const Block& block, int32_t input_zero) const {
+  // `args` says where the terms are.
+  void Multiply(const RowTask& task, const Block& block, int32_t input_zero, kernels::ProductArgs args) const {
     const int64_t begin = std::max<int64_t>(task.first_part - block.group * panels_, 0) * kernels_.panel;
     const int64_t end = std::min((task.end_part - block.group * panels_) * kernels_.panel, shape_.outputs);
     const int64_t packed = block.group * layout_.width + begin;
     const int64_t channel_offset = (block.group * shape_.outputs + begin) * (requantizes_ ? 1 : sizeof(int32_t));
     const auto* weights = reinterpret_cast<const int8_t*>(weights_.get());
-    kernels_.multiply({
-        .terms = Terms(task, block, input_zero),
-        .pixels = block.pixels,
-        .depth = layout_.depth,
-        .weights = weights + packed * layout_.depth,
-        .channels = end - begin,
-        .offsets = List(kOffsets, packed),
-        .scales = requantizes_ ? reinterpret_cast<const float*>(List(kScales, packed)) : nullptr,
-        .weight_zeros = has_weight_zeros_ ? List(kZeros, packed) : nullptr,
-        .offset_factor = requantizes_ ? 1 : TermZero(input_zero),
-        .ones = weights + layout_.ones_offset(),
-        .term_sums = reinterpret_cast<int32_t*>(task.scratch),
-        .output = {task.output.Row(block.y) + block.first * task.output.pixel_stride + channel_offset,
-                   task.output.pixel_stride},
-        .encoding = output_,
-    });
+    args.pixels = block.pixels;
+    args.depth = layout_.depth;
+    args.steps = steps_.data();
+    args.weights = weights + packed * layout_.depth;
+    args.channels = end - begin;
+    args.offsets = List(kOffsets, packed);
+    if (requantizes_) {
+      args.scales = reinterpret_cast<const float*>(List(kScales, packed));
+    } else {
+      auto* offsets = reinterpret_cast<int32_t*>(task.scratch + offsets_offset());
+      std::transform(args.offsets, args.offsets + RoundUp(args.channels, kernels_.lanes), List(kOffsetsPerZero, packed),
+                     offsets, [zero = int64_t{TermZero(input_zero)}](int32_t offset, int32_t per_zero) {
+                       return static_cast<int32_t>(offset + zero * per_zero);
+                     });
+      args.offsets = offsets;
+    }
+    args.weight_zeros = has_weight_zeros_ ? List(kZeros, packed) : nullptr;
+    args.ones = weights + layout_.ones_offset();
+    args.term_sums = reinterpret_cast<int32_t*>(task.scratch);
+    args.output = {task.output.Row(block.y) + block.first * task.output.pixel_stride + channel_offset,
+                   task.output.pixel_stride};
+    args.encoding = output_;
+    kernels_.multiply(args);
   }
 
   const kernels::IntegerKernels& kernels_;
@@ -265,11 +257,13 @@ class IntegerProduct final : public RowKernel {
   const IntegerLayout layout_;
   const kernels::Encoding input_;
   const bool requantizes_;
-  const kernels::OutputEncoding output_;
+  kernels::OutputEncoding output_;
   const int64_t panels_;  // Of one group.
   const int64_t patch_bytes_;
   int64_t block_pixels_ = 0;
   bool has_weight_zeros_ = false;
+  std::optional<InputBand> band_;
+  std::vector<int64_t> steps_;
   std::shared_ptr<const char> weights_;
   std::shared_ptr<const char> channels_;
 };

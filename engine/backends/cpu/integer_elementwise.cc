@@ -95,6 +95,10 @@ void SetScales(double x, double y, double output, kernels::IntegerBinaryArgs& ar
                                                 : std::pair(x / output, y / output);
   args.x_scale = Factor(factors.first);
   args.y_scale = Factor(factors.second);
+  const double x_reach = 255 * factors.first, y_reach = 255 * factors.second;
+  args.output_encoding.small = args.kind == kMultiply ? x_reach * y_reach < kernels::kSmallNumber
+                                                      : (args.kind == kAdd || args.kind == kSubtract) &&
+                                                            x_reach + y_reach < kernels::kSmallNumber;
 }
 
 // Where one input is the same short row for all rows, as a picture's three means are, it is repeated to fill vectors.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "engine/backends/cpu/in_order.h"
 #include "engine/tensor/status.h"
 #include "kernels/cpu/integer_kernels.h"
 
@@ -64,6 +65,7 @@ std::vector<Machine> AvailableMachines(const CoreKind& kind) {
   for (const Isa& isa : kIsas) {
     if (isa.present == nullptr || isa.present()) {
       machines.push_back({isa.name, isa.floats, isa.integers, l1, l2, isa.halves, kind.in_order});
+      if (kind.in_order) machines.back() = WithInOrderKernels(machines.back());
     }
   }
   return machines;

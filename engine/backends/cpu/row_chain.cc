@@ -67,10 +67,11 @@ class RowStep final : public Step {
       stage.ring = {nullptr, info.shape[1], info.shape[2], info.shape[2] * pitch, pitch};
     }
     // Rings take as many rows as fit in a quarter of the cache, since each turn of a stage reads its weights again.
-    chunk_rows_ = 1;
+    for (const Stage& stage : stages_) chunk_step_ = std::max(chunk_step_, stage.kernel->traits().row_step);
+    chunk_rows_ = chunk_step_;
     while (chunk_rows_ < output_.shape.height && stages_.size() > 1 &&
-           SizeRings(chunk_rows_ + 1) <= builder.machine().l2_bytes / 4) {
-      ++chunk_rows_;
+           SizeRings(chunk_rows_ + chunk_step_) <= builder.machine().l2_bytes / 4) {
+      chunk_rows_ += chunk_step_;
     }
     ring_bytes_ = SizeRings(chunk_rows_);
     for (const Stage& stage : stages_) builder.NeedScratch(ring_bytes_ + stage.kernel->traits().scratch_bytes);
@@ -95,7 +96,10 @@ class RowStep final : public Step {
       return frame.ParallelShares(
           traits.parts, [&](int64_t begin, int64_t end, char* scratch) { run(0, 0, height, begin, end, scratch); });
     }
-    frame.ParallelFor(batch_ * grid.bands * grid.slices, [&](int64_t index, char* scratch) {
+    const int64_t tasks = batch_ * grid.bands * grid.slices;
+    frame.ParallelFor(tasks, [&](int64_t index, char* scratch) {
+      // The divisions below would be a tenth of a small fully connected layer's time.
+      if (tasks == 1) return run(0, 0, height, 0, traits.parts, scratch);
       const int64_t slice = index % grid.slices, band = index / grid.slices % grid.bands;
       run(index / grid.slices / grid.bands, PieceStart(height, grid.bands, band, traits.row_step),
           PieceStart(height, grid.bands, band + 1, traits.row_step), PieceStart(traits.parts, grid.slices, slice),
@@ -213,7 +217,7 @@ class RowStep final : public Step {
       task.end_part = stages_[i].kernel->traits().parts;
       task.scratch = scratch + ring_bytes_;
     }
-    const int64_t chunk = EvenPiece(end - begin, chunk_rows_);
+    const int64_t chunk = RoundUp(EvenPiece(end - begin, chunk_rows_), chunk_step_);
     for (int64_t y = begin; y < end; y += chunk) {
       tasks[count - 1].begin = y;
       tasks[count - 1].end = std::min(end, y + chunk);
@@ -237,6 +241,7 @@ class RowStep final : public Step {
   Images output_;
   int64_t batch_ = 1;
   double input_bytes_ = 0;
+  int64_t chunk_step_ = 1;
   int64_t chunk_rows_ = 1;
   int64_t ring_bytes_ = 0;
   // The last one worked out. It changes only when runs differ in their threads, or those in their speed.

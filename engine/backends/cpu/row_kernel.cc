@@ -23,12 +23,20 @@ ConvolutionShape::ConvolutionShape(const Graph& graph, const Node& node) {
   batch = output[0];
   height = output[1];
   width = output[2];
+  input_width = graph.info(node.inputs[0]).shape[2];
   padded = vertical.pad != 0 || horizontal.pad != 0 || window.pads_after != ops::Ints{0, 0};
   epilogue = convolution.epilogue;
 }
 
 bool ConvolutionShape::pointwise() const {
   return taps() == 1 && !padded && vertical.stride == 1 && horizontal.stride == 1;
+}
+
+bool ConvolutionShape::fits_strips() const {
+  const kernels::Sweep &down = vertical, &across = horizontal;
+  return down.size == 3 && across.size == 3 && down.stride == across.stride && down.dilation == across.dilation &&
+         (down.stride == 1 || (down.stride == 2 && down.dilation == 1)) && across.First(0) + across.dilation >= 0 &&
+         across.First(width - 1) + across.dilation < input_width;
 }
 
 kernels::Sweep SweepOf(const ops::Window& window, int axis, int64_t size) {

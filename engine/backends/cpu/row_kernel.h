@@ -63,6 +63,8 @@ struct ConvolutionShape {
   int64_t taps() const { return vertical.size * horizontal.size; }
   bool pointwise() const;
   bool depthwise() const { return inputs == 1 && outputs == 1 && groups > 1; }
+  // Whether its windows are those that kernels/cpu/strips.h describes.
+  bool fits_strips() const;
 
   int64_t groups = 1;
   int64_t inputs = 0;  // Channels of one group.
@@ -72,6 +74,7 @@ struct ConvolutionShape {
   int64_t batch = 1;
   int64_t height = 0;  // Of the output.
   int64_t width = 1;
+  int64_t input_width = 1;
   bool padded = false;
   ops::Epilogue epilogue;
 };

@@ -41,8 +41,10 @@ int BestSize(const Machine& machine, const Graph& graph, const Node& node) {
   const Method method = node.op.As<ops::Convolution>()->method;
   if (method == Method::kDirect || method == Method::kGemm) return 1;
   const double two = EstimateCycles(machine, shape, 2);
-  // In float16, F(4,3) would lose most of the bits.
-  const double four = machine.floats->value_bytes < 4 ? two : EstimateCycles(machine, shape, 4);
+  // F(4,3) doubles the rounding error, as four times the inputs do. In float16 that leaves room only in shallow layers.
+  constexpr int64_t kMostHalfInputs = 128;
+  const bool too_rough = machine.floats->value_bytes < 4 && shape.inputs > kMostHalfInputs;
+  const double four = too_rough ? two : EstimateCycles(machine, shape, 4);
   // A small gain is not worth the larger weights.
   const bool gains = std::min(two, four) < 0.8 * EstimateCycles(machine, shape, 1);
   return !gains && method != Method::kWinograd ? 1 : four < two ? 4 : 2;

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "engine/backends/cpu/cpu_backend.h"
+#include "engine/backends/cpu/machine.h"
+#include "kernels/cpu/integer_kernels.h"
 #include "tests/support/expect.h"
 #include "tests/support/harness.h"
 
@@ -28,6 +30,38 @@ class IntegerKernels : public ::testing::TestWithParam<std::string> {
     return IsOk(CheckAgainstReference(*backend_, recipe.Build()));
   }
 
+  // With each schedule of the matrix kernel, whichever this core would choose.
+  ::testing::AssertionResult GivesThePortableBits(const Recipe& recipe) const {
+    const Case sample = recipe.Build();
+    const Tensor expected = Must(RunGuarded(*Must(cpu::MakeBackend("portable")), sample.graph, sample.inputs))[0];
+    const cpu::Machine machine = Must(cpu::BestMachine(GetParam(), CoreKind{}));
+    for (auto* multiply : {machine.integers->multiply, machine.integers->multiply_in_order}) {
+      if (multiply == nullptr) continue;
+      kernels::IntegerKernels table = *machine.integers;
+      table.multiply = multiply;
+      cpu::Machine scheduled = machine;
+      scheduled.integers = &table;
+      const Case fresh = recipe.Build();
+      const absl::Status same =
+          CheckClose(Must(RunGuarded(*cpu::MakeBackend(scheduled), fresh.graph, fresh.inputs))[0], expected);
+      if (!same.ok()) return IsOk(same);
+    }
+    return ::testing::AssertionSuccess();
+  }
+
+  // A layer whose scales are powers of two, so that ties are common, and that now and then saturates by far.
+  Recipe RandomLayer(const Shape& input, const Shape& weights, const ops::Window& window, int64_t groups) {
+    const DataType type = kByteTypes[random_.Int(0, 1)];
+    const int weights_zero = random_.Pick({128, 128, 128, 125, 0});
+    const int zero = random_.Pick({0, 0, 100, 101});
+    const float depth = static_cast<float>(ElementCount(weights) / weights[0]);
+    const float step = std::exp2(std::round(std::log2(100 * std::sqrt(depth))) - random_.Pick({0, 0, 0, 3, 12}));
+    ops::Convolution op{window, groups, kNhwc, {}, {}, Bytes(type, {}, step, zero).quant};
+    if (random_.Int(0, 4) == 0) op.epilogue.before = ops::Activation::Clamp(-20 * step, 70 * step);
+    const Tensor x = random_.Values(Bytes(type, input, 1, random_.Int(0, 255)));
+    return {op, {{x}, {random_.Values(Bytes(type, weights, 1, weights_zero)), true}}};
+  }
+
   const std::shared_ptr<Backend> backend_ = Must(cpu::MakeBackend(GetParam()));
   Random random_{7};
 };
@@ -47,6 +81,35 @@ TEST_P(IntegerKernels, ProductsAreExactAtTheEndsOfEveryRange) {
     const QuantParams output = Bytes(x_type, {}, 255.0f * 255 * depth / 10, 128).quant;
     const ops::Convolution op{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}, groups, kNhwc, {}, {}, output};
     ASSERT_TRUE(Matches({op, {{x}, {weights, true}}})) << "corner " << corner;
+  }
+}
+
+// Every height and width of tile, with patches that are copied and bands that are read where they lie.
+TEST_P(IntegerKernels, ProductsOfEveryShapeGiveThePortableBits) {
+  for (int round = 0; round < 120; ++round) {
+    const int64_t side = random_.Pick({1, 1, 3}), groups = random_.Pick({1, 1, 1, 2});
+    const int64_t depth = random_.Pick({1, 3, 8, 16, 20, 24}), outputs = random_.Pick({3, 4, 8, 12, 16, 30, 40, 70});
+    const int64_t stride = random_.Pick({1, 1, 2}), dilation = random_.Pick({1, 1, 4}), pad = side / 2 * dilation;
+    const int64_t height = round % 6 == 0 ? 1 : random_.Int(1, 5), width = round % 6 == 0 ? 1 : random_.Int(1, 9);
+    const ops::Window window{{stride, stride}, {dilation, dilation}, {pad, pad}, {pad, pad}};
+    ASSERT_TRUE(GivesThePortableBits(
+        RandomLayer({1, height, width, groups * depth}, {groups * outputs, depth, side, side}, window, groups)))
+        << "round " << round;
+  }
+}
+
+TEST_P(IntegerKernels, DepthwiseEdgesAndLongRowsGiveThePortableBits) {
+  for (int round = 0; round < 80; ++round) {
+    const int64_t channels = random_.Pick({8, 11, 16, 70}), stride = random_.Int(1, 2);
+    const int64_t dilation = stride == 1 ? random_.Pick({1, 1, 2, 3}) : 1;
+    ops::Ints pads;
+    for (int side = 0; side < 4; ++side) pads.push_back(random_.Pick({0, 1, 1, 1}) * dilation + (round % 9 == side));
+    const int64_t height = std::max<int64_t>(random_.Int(1, 7), 2 * dilation + 1 - pads[0] - pads[2]);
+    const int64_t width =
+        round % 10 == 0 ? 140 : std::max<int64_t>(random_.Int(1, 8), 2 * dilation + 1 - pads[1] - pads[3]);
+    const ops::Window window{{stride, stride}, {dilation, dilation}, {pads[0], pads[1]}, {pads[2], pads[3]}};
+    ASSERT_TRUE(GivesThePortableBits(RandomLayer({1, height, width, channels}, {channels, 1, 3, 3}, window, channels)))
+        << "round " << round;
   }
 }
 
@@ -106,7 +169,8 @@ TEST_P(IntegerKernels, DepthFirstChainsGiveTheSameBits) {
   struct Layer {
     int64_t outputs, groups, side, stride;
   };
-  constexpr Layer kLayers[] = {{40, 1, 1, 1}, {40, 40, 3, 1}, {36, 4, 1, 1}, {36, 36, 3, 2}, {5, 1, 3, 1}};
+  constexpr Layer kLayers[] = {{40, 1, 1, 1},  {40, 40, 3, 1}, {36, 4, 1, 1},
+                               {36, 36, 3, 2}, {8, 1, 3, 1},   {5, 1, 3, 1}};
   const Tensor x = random_.Values(Bytes(DataType::kInt8, {1, 250, 61, 3}, 1, 100));
   Graph graph;
   std::vector<ValueId> values = {graph.AddInput("x", x.info())};

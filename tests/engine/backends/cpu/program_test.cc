@@ -175,6 +175,28 @@ TEST(CpuProgram, TapsThatMissTheImageAreLeftOut) {
   }
 }
 
+// Rows of every short length and one too long for a strip, with pixels whose lines do and do not crowd the cache.
+TEST(CpuProgram, DepthwiseRowsOfAnyLengthMatchTheReference) {
+  for (const int64_t width : {1, 2, 3, 4, 5, 6, 7, 150}) {
+    SCOPED_TRACE(width);
+    Sketch s(width);
+    const int64_t channels = width == 7 ? 256 : 18;
+    const ValueId x = s.Input({1, 1 + width % 4, width, channels});
+    for (const auto& [stride, dilation] : {std::pair(1, 1), {2, 1}, {1, 2}}) {
+      s.sample.graph.AddOutput(s.Convolve(x, {channels, 3, stride, channels, dilation}), "y");
+    }
+    ExpectRight(s);
+  }
+}
+
+TEST(CpuProgram, SoftmaxTakesManyShortLines) {
+  for (const int64_t length : {2, 5, 8}) {
+    Sketch s(length);
+    s.sample.graph.AddOutput(s.Add(ops::Softmax{.axis = 1}, {s.Input({150, length})}), "y");
+    ExpectRight(s);
+  }
+}
+
 TEST(CpuProgram, LargeMaxPoolsAreSeparated) {
   Sketch s(3);
   const ops::Pooling pooling{.kernel = {5, 9}, .window = {{}, {}, {2, 4}, {1, 3}}, .layout = ops::Layout::kNhwc};
@@ -217,6 +239,12 @@ TEST(CpuProgram, HalfPrecisionStaysClose) {
   s.sample.graph.AddOutput(s.Convolve(pooled, {24, 3}), "y");
   EXPECT_THAT(s.Kernels(*backend, true), Contains(AllOf(StartsWith("binary"), EndsWith("+fp16"))));
   EXPECT_TRUE(IsOk(CheckAgainstReference(*backend, s.sample, options)));
+
+  // The deepest layer that takes the larger Winograd.
+  Sketch deep(5);
+  deep.sample.graph.AddOutput(deep.Convolve(deep.Input({1, 16, 16, 128}), {32, 3}), "y");
+  EXPECT_THAT(deep.Kernels(*backend, true), Contains(StartsWith("winograd_4x3")));
+  EXPECT_TRUE(IsOk(CheckAgainstReference(*backend, deep.sample, options)));
 }
 
 TEST(CpuProgram, RandomChainsMatchTheReference) {
