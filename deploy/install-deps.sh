@@ -10,7 +10,7 @@ declare -A groups=(
     ocl-icd-opencl-dev opencl-clhpp-headers prometheus-cpp-dev rapidjson-dev zlib1g-dev"
   [test-libraries]="libgmock-dev libgtest-dev"
   [test]="curl openssl pocl-opencl-icd python3-numpy python3-pytest python3-venv"
-  [bench]="python3-venv time"
+  [bench]="python3-venv time valgrind"
   [sanitizers]="clang libclang-rt-dev llvm"
   [sysroot]="mmdebstrap"
   [arm64]="g++-aarch64-linux-gnu qemu-user"

@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cache_misses
 import footprint
 import peers
 import speed
@@ -34,7 +35,7 @@ def parse_options():
     add = parser.add_argument
     add("models", nargs="*", default=["suite"], help="files, folders, or sets of export_models.py")
     add("--only", default="", metavar="REGEX", help="keep the files whose names match")
-    add("--mode", choices=("speed", "footprint", "growth"), default="speed")
+    add("--mode", choices=("speed", "footprint", "growth", "misses"), default="speed")
     add("--peers", nargs="+", choices=peers.LOADERS, default=["onnxruntime", "litert"], help="each runs its own format")
     add("--avx2", action="store_true", help="hold Armature and OpenVINO to AVX2; ONNX Runtime cannot be, and sits out")
     add("--threads", nargs="+", type=int, default=[1, 2])
@@ -91,6 +92,9 @@ def main():
         options.scratch = Path(scratch)
         if options.mode == "speed":
             sys.exit(0 if compare_speed(workloads, options) else 1)
+        if options.mode == "misses":
+            cache_misses.compare(workloads, options)
+            return
         describe_machine(["onnxruntime"])
         measure = footprint.compare_cold_starts if options.mode == "footprint" else footprint.show_growth
         for threads in options.threads:
