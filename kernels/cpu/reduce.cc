@@ -112,7 +112,7 @@ void Softmax(const NormalizeArgs& args) {
       line.Write([&](Vec x) { return ExpOfSmall(shifted(x)); });
       const Vec scale = Splat(1) / line.Written().Fold(Vec{}, kSame, kAdd);
       if (args.kind == NormalizeArgs::kSoftmax) return line.Written().Write([&](Vec x) { return x * scale; });
-      line.Written().Write([&, is_number = scale == scale](Vec x) { return FromBits(Bits(x * scale) & is_number); });
+      line.Written().Write([&, is_number = IsNumber(scale)](Vec x) { return FromBits(Bits(x * scale) & is_number); });
     }
   });
 }

@@ -18,9 +18,10 @@ ARMATURE_INLINE Vec WithSign(Vec magnitude, Vec x) {
   return FromBits(Bits(magnitude) | (Bits(x) & Bits(Splat(-0.0f))));
 }
 ARMATURE_INLINE Vec Clamp(Vec x, Vec low, Vec high) { return Min(high, Max(low, x)); }
+ARMATURE_INLINE auto IsNumber(Vec x) { return x == x; }  // NOLINT(misc-redundant-expression)
 // Min and Max that pass on a NaN from either side.
-ARMATURE_INLINE Vec Smaller(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Min(a, b) : a == a ? Min(a, b) : a; }
-ARMATURE_INLINE Vec Larger(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Max(a, b) : a == a ? Max(a, b) : a; }
+ARMATURE_INLINE Vec Smaller(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Min(a, b) : IsNumber(a) ? Min(a, b) : a; }
+ARMATURE_INLINE Vec Larger(Vec a, Vec b) { return kMinMaxPassEitherNaN ? Max(a, b) : IsNumber(a) ? Max(a, b) : a; }
 
 // Coefficients from the constant term up.
 template <typename... Rest>

@@ -68,7 +68,7 @@ class ModelStats {
     int fallback_nodes = 0;
   };
 
-  void CollectTritonNames(Scrape& scrape) const;
+  void CollectTritonNames(Scrape& scrape) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Scrape::Labels labels_;
 

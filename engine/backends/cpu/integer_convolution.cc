@@ -158,7 +158,7 @@ class IntegerProduct final : public RowKernel {
         steps_.push_back(run + at);
       }
     }
-    std::ranges::rotate(steps_, steps_.begin() + 1);
+    std::rotate(steps_.begin(), steps_.begin() + 1, steps_.end());
   }
 
   // `given` is the bias or, for an int32 output, the weights' zero points.
