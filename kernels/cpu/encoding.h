@@ -11,6 +11,7 @@ void MultiplyTerms(const ProductArgs& args);
 void MultiplyTermsInOrder(const ProductArgs& args);
 void IntegerDepthwise(const IntegerDepthwiseArgs& args);
 void Depthwise3x3(const Depthwise3x3Args& args);
+void IntegerWinograd(const IntegerWinogradArgs& args);
 
 #ifdef ARMATURE_NEON_BYTES
 inline constexpr bool kNeon = true;

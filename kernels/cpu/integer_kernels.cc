@@ -238,6 +238,9 @@ const IntegerKernels kIntegerKernels = {
     .lists_steps = kNeon,
     .tap_group = kTapGroup,
     .tap_bytes = sizeof(TapWeight),
+#ifdef ARMATURE_WORD_PRODUCTS
+    .word_group = kWordGroup,
+#endif
     .gather_patches = GatherPatches,
     .multiply = MultiplyTerms,
 #ifdef ARMATURE_SCHEDULED_PRODUCTS
@@ -246,6 +249,9 @@ const IntegerKernels kIntegerKernels = {
     .depthwise = IntegerDepthwise,
 #ifdef ARMATURE_NEON_BYTES
     .depthwise_3x3 = Depthwise3x3,
+#endif
+#ifdef ARMATURE_WORD_PRODUCTS
+    .winograd = IntegerWinograd,
 #endif
     .pool = IntegerPool,
     .binary = IntegerBinary,

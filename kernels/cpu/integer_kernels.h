@@ -112,6 +112,29 @@ struct Depthwise3x3Args : WindowArgs {
   char* scratch = nullptr;  // For a row of the input.
 };
 
+// A run of the square tiles that cover an output, by row, for some whole panels of its channels.
+struct IntegerWinogradArgs : WindowArgs {
+  static constexpr int kSize = 4, kPanel = 16;
+  int64_t first_tile = 0;
+  int64_t tiles = 0;
+  int64_t first_output = 0;
+  int64_t end_output = 0;
+  // `channels` are the input's, and fill vectors of words. Each panel is [point][input / word_group][output]
+  // [word_group], and a vector past the end may be read.
+  const int16_t* weights = nullptr;
+  const int32_t* offsets = nullptr;  // For the inputs made signed.
+  const float* scales = nullptr;
+  Encoding input_encoding;
+  OutputEncoding output_encoding;
+  char* scratch = nullptr;
+
+  // An odd number of cache lines, so that the points of a tile fall into different sets.
+  [[gnu::always_inline]] int64_t InputPointBytes() const { return (tiles * channels * 2 + 63) / 64 * 64 | 64; }
+  [[gnu::always_inline]] int64_t ScratchBytes() const {
+    return (InputPointBytes() + tiles * kPanel * 4) * (kSize + 2) * (kSize + 2);
+  }
+};
+
 // Of kMax or kAverage. Results are multiplied by `scale`.
 struct IntegerPoolArgs : PoolArgs {
   Encoding input_encoding;
@@ -171,6 +194,7 @@ struct IntegerKernels {
   bool lists_steps;
   int tap_group;
   int tap_bytes;
+  int word_group;
 
   void (*gather_patches)(const PatchArgs&);
   void (*multiply)(const ProductArgs&);
@@ -178,6 +202,7 @@ struct IntegerKernels {
   void (*multiply_in_order)(const ProductArgs&);
   void (*depthwise)(const IntegerDepthwiseArgs&);
   void (*depthwise_3x3)(const Depthwise3x3Args&);  // May be null.
+  void (*winograd)(const IntegerWinogradArgs&);    // Null where bytes multiply much faster than words.
   void (*pool)(const IntegerPoolArgs&);
   void (*binary)(const IntegerBinaryArgs&);
   void (*search)(const SearchArgs&);

@@ -30,11 +30,39 @@ ARMATURE_INLINE IntVec LoadWeights(const int8_t* from) {
 }
 
 ARMATURE_INLINE IntVec MultiplyGroups(IntVec sums, IntVec terms, IntVec weights) {
-  sums += reinterpret_cast<IntVec>(
-      _mm256_madd_epi16(reinterpret_cast<Register>(terms), reinterpret_cast<Register>(weights)));
+  const Register products = _mm256_madd_epi16(reinterpret_cast<Register>(terms), reinterpret_cast<Register>(weights));
+  sums = reinterpret_cast<IntVec>(_mm256_add_epi32(reinterpret_cast<Register>(sums), products));
   // Without this GCC takes all of a tile's products before it adds any, and runs out of registers.
   asm volatile("" : "+x"(sums));
   return sums;
+}
+
+#define ARMATURE_WORD_PRODUCTS
+inline constexpr int kWordRows = kProductRows, kWordGroup = 2;
+
+template <typename Words>
+ARMATURE_INLINE Words LoadWords(const char* from, int8_t flip) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+  return reinterpret_cast<Words>(_mm256_cvtepi8_epi16(bytes ^ _mm_set1_epi8(flip)));
+}
+
+template <int kRows>
+ARMATURE_INLINE void MultiplyWords(IntVec (&sums)[kRows][2], const int16_t* inputs, int64_t depth,
+                                   const int16_t* weights) {
+  const int16_t* end = inputs + depth;
+  do {
+    IntVec loaded[2];
+    ARMATURE_UNROLL for (IntVec& vector : loaded) {
+      vector = reinterpret_cast<IntVec>(_mm256_loadu_si256(reinterpret_cast<const Register*>(weights)));
+      weights += kLanes * kWordGroup;
+    }
+    ARMATURE_UNROLL for (int row = 0; row < kRows; ++row) {
+      int32_t group;
+      __builtin_memcpy(&group, inputs + row * depth, sizeof(group));
+      ARMATURE_UNROLL for (int v = 0; v < 2; ++v) sums[row][v] =
+          MultiplyGroups(sums[row][v], group + IntVec{}, loaded[v]);
+    }
+  } while ((inputs += kWordGroup) != end);
 }
 
 }  // namespace armature::kernels::ARMATURE_ISA

@@ -12,6 +12,8 @@
 //
 // NEON's defines ARMATURE_NEON_BYTES, and in place of MultiplyStep has MultiplyRun, which takes all steps.
 // With ARMATURE_SCHEDULED_PRODUCTS that has a form for in-order cores, and MultiplyTurn serves single rows.
+// A layer that defines ARMATURE_WORD_PRODUCTS has LoadWords, which widens half a vector of flipped bytes, and
+// MultiplyWords, for kWordRows runs of words by 16 channels of weights whose terms lie in groups of kWordGroup.
 //
 // x86-64 widens and narrows within each 16 bytes, so there vector v of four holds bytes 4v to 4v + 3 of every 16. With
 // 16-byte vectors that dealt order is memory order.

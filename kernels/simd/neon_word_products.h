@@ -92,6 +92,42 @@ ARMATURE_INLINE void MultiplyTurn(IntVec (&sums)[kCount], const Bytes (&weights)
   ARMATURE_UNROLL for (int i = 0; i < kCount; ++i) asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums[i]) : "w"(words[i]));
 }
 
+#define ARMATURE_WORD_PRODUCTS
+// 20 accumulators, 5 vectors of inputs and 2 of weights.
+inline constexpr int kWordRows = 5, kWordGroup = 1;
+
+template <typename Words>
+ARMATURE_INLINE Words LoadWords(const char* from, int8_t flip) {
+  return vmovl_s8(vld1_s8(reinterpret_cast<const int8_t*>(from)) ^ flip);
+}
+
+// Each turn takes one vector of weights, and loads the next.
+template <int kTurn, int kRows>
+ARMATURE_INLINE void MultiplyEightWords(IntVec (&sums)[kRows][4], const int16x8_t (&inputs)[kRows], int16x8_t& loaded,
+                                        const int16_t* weights) {
+  const int16x8_t used = loaded;
+  loaded = LoadWhole<int16x8_t>(weights + (kTurn + 1) * 8);
+  ARMATURE_UNROLL for (int row = 0; row < kRows; ++row) {
+    IntVec &low = sums[row][kTurn % 2 * 2], &high = sums[row][kTurn % 2 * 2 + 1];
+    asm volatile("smlal %0.4s, %1.4h, %2.h[%3]" : "+w"(low) : "w"(used), "x"(inputs[row]), "i"(kTurn / 2));
+    asm volatile("smlal2 %0.4s, %1.8h, %2.h[%3]" : "+w"(high) : "w"(used), "x"(inputs[row]), "i"(kTurn / 2));
+  }
+  if constexpr (kTurn < 15) MultiplyEightWords<kTurn + 1>(sums, inputs, loaded, weights);
+}
+
+template <int kRows>
+ARMATURE_INLINE void MultiplyWords(IntVec (&sums)[kRows][4], const int16_t* inputs, int64_t depth,
+                                   const int16_t* weights) {
+  auto loaded = LoadWhole<int16x8_t>(weights);
+  const int16_t* end = inputs + depth;
+  do {
+    int16x8_t words[kRows];
+    ARMATURE_UNROLL for (int row = 0; row < kRows; ++row) words[row] = LoadWhole<int16x8_t>(inputs + row * depth);
+    MultiplyEightWords<0>(sums, words, loaded, weights);
+    weights += 8 * 16;
+  } while ((inputs += 8) != end);
+}
+
 using TapWeight = int16_t;
 inline constexpr int kTapGroup = 1;
 struct Taps {

@@ -89,6 +89,14 @@ absl::Status CompareWithReference(const Backend& backend, const Case& sample, co
 
 }  // namespace
 
+std::vector<std::string> KernelNames(const Backend& backend, const Graph& graph, bool half_precision) {
+  WeightCache weights;
+  const auto program = backend.Compile(graph, {weights, LayOutTightly, half_precision}).value();
+  std::vector<std::string> kernels;
+  for (const PlanStep& step : program->steps()) kernels.push_back(step.kernel);
+  return kernels;
+}
+
 absl::StatusOr<std::vector<Tensor>> RunGuarded(const Backend& backend, const Graph& graph,
                                                absl::Span<const Tensor> inputs, const HarnessOptions& options) {
   ARMATURE_RETURN_IF_ERROR(ValidateAll(backend, graph));

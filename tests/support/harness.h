@@ -21,6 +21,9 @@ struct HarnessOptions {
 absl::StatusOr<std::vector<Tensor>> RunGuarded(const Backend& backend, const Graph& graph,
                                                absl::Span<const Tensor> inputs, const HarnessOptions& options = {});
 
+// The kernel of each step.
+std::vector<std::string> KernelNames(const Backend& backend, const Graph& graph, bool half_precision = false);
+
 // An error prints the graph.
 absl::Status CheckAgainstReference(const Backend& backend, const Case& sample, const HarnessOptions& options = {});
 

@@ -18,6 +18,7 @@ const Kernel* FindKernel(const Machine& machine, const Graph& graph, const Node&
              ReductionKernels,
              ResizeKernels,
              IntegerDepthwiseKernels,
+             IntegerWinogradKernels,
              IntegerConvolutionKernels,
              IntegerElementwiseKernels,
              IntegerReductionKernels,

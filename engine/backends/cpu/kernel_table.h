@@ -43,6 +43,7 @@ Kernels ElementwiseKernels();
 Kernels ReductionKernels();
 Kernels ResizeKernels();
 Kernels IntegerDepthwiseKernels();
+Kernels IntegerWinogradKernels();
 Kernels IntegerConvolutionKernels();
 Kernels IntegerElementwiseKernels();
 Kernels IntegerReductionKernels();

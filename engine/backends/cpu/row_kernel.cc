@@ -39,6 +39,13 @@ bool ConvolutionShape::fits_strips() const {
          across.First(width - 1) + across.dilation < input_width;
 }
 
+bool ConvolutionShape::fits_winograd() const {
+  const auto fits = [](const kernels::Sweep& sweep) {
+    return sweep.size == 3 && sweep.stride == 1 && sweep.dilation == 1;
+  };
+  return groups == 1 && fits(vertical) && fits(horizontal);
+}
+
 kernels::Sweep SweepOf(const ops::Window& window, int axis, int64_t size) {
   return {size, window.strides[axis], size > 1 ? window.dilations[axis] : 1, window.pads_before[axis]};
 }

@@ -65,6 +65,7 @@ struct ConvolutionShape {
   bool depthwise() const { return inputs == 1 && outputs == 1 && groups > 1; }
   // Whether its windows are those that kernels/cpu/strips.h describes.
   bool fits_strips() const;
+  bool fits_winograd() const;
 
   int64_t groups = 1;
   int64_t inputs = 0;  // Channels of one group.

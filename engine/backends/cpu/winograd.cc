@@ -208,11 +208,7 @@ void PackWinogradWeights(const kernels::FloatKernels& kernels, const Convolution
 bool TakesWinograd(const Machine& machine, const Graph& graph, const Node& node) {
   if (!IsPackable(graph, node) || !IsFloat(graph, node)) return false;
   const ConvolutionShape shape(graph, node);
-  const auto fits = [](const kernels::Sweep& sweep) {
-    return sweep.size == 3 && sweep.stride == 1 && sweep.dilation == 1;
-  };
-  return shape.groups == 1 && fits(shape.vertical) && fits(shape.horizontal) && ToKernel(shape.epilogue) &&
-         BestSize(machine, graph, node) > 1;
+  return shape.fits_winograd() && ToKernel(shape.epilogue) && BestSize(machine, graph, node) > 1;
 }
 
 RowKernelOr MakeWinograd(StepBuilder& builder, const Node& node) {

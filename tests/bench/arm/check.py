@@ -22,9 +22,10 @@ LIMITS = HERE / "limits.json"
 # Counts are exact, but for what the C library and the executor do around the kernels.
 ALLOWED_RISE = 1.02
 SIDE = 48
-# Output channels, filter size, stride and whether it is depthwise: a first layer, a dense 3x3 and inverted residuals.
+# Output channels, filter size, stride and whether it is depthwise: a first layer, dense 3x3s and inverted residuals.
 LAYERS = [
-    (16, 3, 2, False),
+    (32, 3, 2, False),
+    (32, 3, 1, False),
     (16, 3, 1, False),
     (64, 1, 1, False),
     (64, 3, 1, True),

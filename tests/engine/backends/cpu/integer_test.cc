@@ -14,6 +14,8 @@ namespace {
 constexpr DataType kByteTypes[] = {DataType::kInt8, DataType::kUint8};
 constexpr ops::Layout kNhwc = ops::Layout::kNhwc;
 
+using Method = ops::Convolution::Method;
+
 int Lowest(DataType type) { return type == DataType::kInt8 ? -128 : 0; }
 
 TensorInfo Bytes(DataType type, Shape shape, float scale, int zero_above_lowest) {
@@ -50,16 +52,22 @@ class IntegerKernels : public ::testing::TestWithParam<std::string> {
   }
 
   // A layer whose scales are powers of two, so that ties are common, and that now and then saturates by far.
-  Recipe RandomLayer(const Shape& input, const Shape& weights, const ops::Window& window, int64_t groups) {
+  Recipe RandomLayer(const Shape& input, const Shape& weights, const ops::Window& window, int64_t groups,
+                     Method method = Method::kAuto) {
     const DataType type = kByteTypes[random_.Int(0, 1)];
     const int weights_zero = random_.Pick({128, 128, 128, 125, 0});
     const int zero = random_.Pick({0, 0, 100, 101});
-    const float depth = static_cast<float>(ElementCount(weights) / weights[0]);
+    const float depth = static_cast<float>(ElementCount(weights)) / static_cast<float>(weights[0]);
     const float step = std::exp2(std::round(std::log2(100 * std::sqrt(depth))) - random_.Pick({0, 0, 0, 3, 12}));
-    ops::Convolution op{window, groups, kNhwc, {}, {}, Bytes(type, {}, step, zero).quant};
+    ops::Convolution op{window, groups, kNhwc, method, {}, Bytes(type, {}, step, zero).quant};
     if (random_.Int(0, 4) == 0) op.epilogue.before = ops::Activation::Clamp(-20 * step, 70 * step);
     const Tensor x = random_.Values(Bytes(type, input, 1, random_.Int(0, 255)));
     return {op, {{x}, {random_.Values(Bytes(type, weights, 1, weights_zero)), true}}};
+  }
+
+  bool HasWinograd() const { return Must(cpu::BestMachine(GetParam())).integers->winograd != nullptr; }
+  bool TakesWinograd(const Recipe& recipe) const {
+    return KernelNames(*backend_, recipe.Build().graph).at(0).starts_with("int8_winograd");
   }
 
   const std::shared_ptr<Backend> backend_ = Must(cpu::MakeBackend(GetParam()));
@@ -95,6 +103,39 @@ TEST_P(IntegerKernels, ProductsOfEveryShapeGiveThePortableBits) {
     ASSERT_TRUE(GivesThePortableBits(
         RandomLayer({1, height, width, groups * depth}, {groups * outputs, depth, side, side}, window, groups)))
         << "round " << round;
+  }
+}
+
+// Every count of tiles in a product, tiles cut by each edge, and several blocks of them.
+TEST_P(IntegerKernels, WinogradGivesThePortableBits) {
+  if (!HasWinograd()) GTEST_SKIP() << "this instruction set multiplies bytes faster than words";
+  int taken = 0;
+  for (int round = 0; round < 40; ++round) {
+    const int64_t depth = random_.Pick({16, 16, 48}), outputs = random_.Pick({16, 32});
+    const int64_t height = round == 1 ? 45 : random_.Int(3, 13), width = round == 1 ? 50 : random_.Int(3, 13);
+    const auto pads = [&] { return ops::Ints{random_.Int(0, 2), random_.Int(0, 2)}; };
+    const Recipe recipe = RandomLayer({random_.Int(1, 2), height, width, depth}, {outputs, depth, 3, 3},
+                                      {{1, 1}, {1, 1}, pads(), pads()}, 1, Method::kWinograd);
+    ASSERT_TRUE(GivesThePortableBits(recipe)) << "round " << round;
+    taken += TakesWinograd(recipe);
+  }
+  EXPECT_GT(taken, 25);
+}
+
+// The first of each pair is the last that it takes: by the size of the sums, and then by that of a weight's points.
+TEST_P(IntegerKernels, WinogradIsExactUpToItsLimits) {
+  if (!HasWinograd()) GTEST_SKIP() << "this instruction set multiplies bytes faster than words";
+  for (const auto& [depth, zero, taken] :
+       {std::tuple(224, 128, true), {240, 128, false}, {16, 227, true}, {16, 228, false}}) {
+    for (const int x_above_lowest : {0, 255}) {
+      const Tensor x = Filled(Bytes(DataType::kInt8, {1, 6, 6, depth}, 1, 255 - x_above_lowest), x_above_lowest);
+      const Tensor weights = Filled(Bytes(DataType::kUint8, {16, depth, 3, 3}, 1, zero), 0);
+      const QuantParams output = Bytes(DataType::kInt8, {}, 255.0f * zero * depth / 10, 128).quant;
+      const ops::Convolution op{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1, kNhwc, Method::kWinograd, {}, output};
+      const Recipe recipe{op, {{x}, {weights, true}}};
+      EXPECT_EQ(TakesWinograd(recipe), taken) << depth << " " << zero;
+      EXPECT_TRUE(Matches(recipe)) << depth << " " << zero;
+    }
   }
 }
 

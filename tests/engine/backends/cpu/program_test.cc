@@ -63,11 +63,7 @@ struct Sketch {
   }
 
   std::vector<std::string> Kernels(const Backend& backend, bool half_precision = false) const {
-    WeightCache weights;
-    const auto program = Must(backend.Compile(sample.graph, {weights, AtOnePlace, half_precision}));
-    std::vector<std::string> kernels;
-    for (const PlanStep& step : program->steps()) kernels.push_back(step.kernel);
-    return kernels;
+    return KernelNames(backend, sample.graph, half_precision);
   }
 
   Random random;
