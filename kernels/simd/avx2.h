@@ -16,15 +16,30 @@ inline constexpr int kTileRows[] = {0, 8, 6};
 
 struct Tail {
   __m256i mask;
+  int64_t lanes;
 };
 ARMATURE_INLINE Tail MakeTail(int64_t lanes) {
-  return {_mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(lanes)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))};
+  return {_mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(lanes)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
+          lanes};
 }
 ARMATURE_INLINE Vec Load(const void* from, Tail tail) {
   return _mm256_maskload_ps(static_cast<const float*>(from), tail.mask);
 }
+// AMD's processors take a masked store apart into many more operations than these.
 ARMATURE_INLINE void Store(void* to, Vec value, Tail tail) {
-  _mm256_maskstore_ps(static_cast<float*>(to), tail.mask, value);
+  auto* next = static_cast<float*>(to);
+  __m128 rest = _mm256_castps256_ps128(value);
+  if ((tail.lanes & 4) != 0) {
+    _mm_storeu_ps(next, rest);
+    rest = _mm256_extractf128_ps(value, 1);
+    next += 4;
+  }
+  if ((tail.lanes & 2) != 0) {
+    _mm_storel_pi(reinterpret_cast<__m64*>(next), rest);
+    rest = _mm_movehl_ps(rest, rest);
+    next += 2;
+  }
+  if ((tail.lanes & 1) != 0) _mm_store_ss(next, rest);
 }
 
 ARMATURE_INLINE Vec Splat(float value) { return value - Vec{}; }
