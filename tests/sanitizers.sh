@@ -18,8 +18,8 @@ ARMATURE_TARGETS="${suites[*]/%/_test} ${programs[*]}" deploy/build.sh --preset 
 ctest --test-dir "$ARMATURE_BUILD_DIR" --label-regex "^($(IFS='|' && echo "${suites[*]}"))\$" --parallel "$(nproc)" \
   --progress --output-on-failure --no-tests=error --timeout 600
 if [[ $preset == asan ]]; then
-  # A finding must not pass for a refusal, which also exits with 1.
+  # A finding must not pass for a refusal, which also exits with 1. PoCL leaks whenever it compiles.
   ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1 \
-    "${ARMATURE_PYTHON:-$(tests/peers.sh)}" -m pytest -q -m 'not measures_memory' \
+    "${ARMATURE_PYTHON:-$(tests/peers.sh)}" -m pytest -q -m 'not measures_memory' -k 'not opencl' \
     tests/conformance/test_onnx_files.py tests/conformance/test_tflite_files.py
 fi
