@@ -13,6 +13,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "armature", "clang-tidy")
 # The compiler has its own say on warnings, and clang does not know all of GCC's. Only clang checks lock annotations.
 CLANG_TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-everything", "--extra-arg=-Wthread-safety"]
+UNKNOWN_TO_CLANG = " -fno-peephole2"
 
 
 @dataclass
@@ -81,7 +83,11 @@ def tidy(source: Source) -> bool:
     record = PASSES / fingerprint(source)
     if record.exists():
         return True
-    done = subprocess.run([*CLANG_TIDY, "-p", source.build, source.path], capture_output=True, text=True, check=False)
+    commands = [command.replace(UNKNOWN_TO_CLANG, "") for command in source.commands]
+    database = [{"directory": str(source.build), "file": source.path, "command": command} for command in commands]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "compile_commands.json").write_text(json.dumps(database))
+        done = subprocess.run([*CLANG_TIDY, "-p", folder, source.path], capture_output=True, text=True, check=False)
     if done.returncode == 0:
         record.touch()
     else:
