@@ -27,8 +27,8 @@ class Admission {
   MemoryBudget& budget() const { return budget_; }
   Log& log() const { return log_; }
   Duration client_timeout() const { return client_timeout_; }
-  // What to expect of a request that does not tell its size.
-  size_t unknown_bytes() const { return budget_.limit() / 16; }
+  // What to expect of a request that does not tell its size. No more than two such are read at once.
+  size_t unknown_bytes() const { return budget_.limit() / 8; }
   size_t waiting() const;
 
   // Grants the turns that have become possible. Whoever waits calls it now and then.
